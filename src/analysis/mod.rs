@@ -1,0 +1,1 @@
+//! Hist trees, call trees, diff and annotation.

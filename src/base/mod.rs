@@ -1,0 +1,37 @@
+//! The vocabulary that every other layer shares.
+
+mod arch;
+mod cpu_set;
+mod identity;
+mod mode;
+mod name;
+mod object;
+mod stop_reason;
+
+pub use arch::Arch;
+pub use cpu_set::{CpuSet, CpuSetError};
+pub use identity::{BuildId, Identity};
+pub use mode::CpuMode;
+pub use name::{Name, escape};
+pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
+pub use stop_reason::StopReason;
+
+/// Declares a `u32` handle into a table.
+macro_rules! handle {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            /// The position in the table.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+pub(crate) use handle;
+
+/// A set that numbers its members in order of insertion.
+pub type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

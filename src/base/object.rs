@@ -1,0 +1,78 @@
+use super::{Identity, Name, handle};
+
+handle! {
+    /// An [`ObjectKey`] in a recording's table of objects.
+    ObjectId
+}
+
+/// Something that holds code (perf's "DSO"), as a recording describes it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectKey {
+    /// A path as the process saw it, or a name such as `[kernel.kallsyms]` or `[vdso]`.
+    pub path: Name,
+    pub identity: Option<Identity>,
+    pub kind: ObjectKind,
+}
+
+/// What an object is, which also says what an *offset* into it means.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectKind {
+    /// A mapped file. Offsets are file offsets.
+    File {
+        /// The inode number and generation, when the recording has them.
+        inode: Option<(u64, u64)>,
+    },
+    /// The kernel's shared library. Offsets are from the start of its image.
+    Vdso,
+    /// The kernel image. Offsets are run-time addresses.
+    Kernel {
+        /// A symbol and its run-time address, by which symbol tables are relocated.
+        anchor: Option<(Name, u64)>,
+    },
+    /// A kernel module loaded at `start`. Offsets are run-time addresses.
+    Module { start: u64 },
+    /// One function that the kernel generated and named `path`, such as a BPF program.
+    /// Offsets are run-time addresses.
+    Generated { start: u64, len: u64 },
+    /// The anonymous executable memory of one process. Offsets are run-time addresses.
+    Jit {
+        pid: u32,
+        /// Its perf map file, if the recorder kept one. Otherwise `path` is where to look.
+        map: Option<JitFile>,
+        /// The jitdump that it mapped.
+        dump: Option<JitFile>,
+    },
+    /// Memory with no code that can be named, or no mapping at all. Offsets are run-time addresses.
+    Unknown,
+}
+
+/// A file in which a JIT runtime names its code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct JitFile {
+    pub path: Name,
+    /// Set when the recorder put a copy in the cache.
+    pub identity: Option<Identity>,
+}
+
+impl ObjectKey {
+    pub fn is_kernel_side(&self) -> bool {
+        use ObjectKind::{Generated, Kernel, Module};
+        matches!(self.kind, Kernel { .. } | Module { .. } | Generated { .. })
+    }
+
+    /// The name in a report's "Shared Object" column.
+    pub fn short_name(&self) -> Name {
+        let base = self.path.base_name();
+        match self.kind {
+            ObjectKind::Kernel { .. } if self.path.starts_with(b"/") => "[kernel.vmlinux]".into(),
+            ObjectKind::Module { .. } if !base.starts_with(b"[") => {
+                let stem = &base[..memchr::memmem::rfind(base, b".ko").unwrap_or(base.len())];
+                let stem = stem.iter().map(|&b| if b == b'-' { b'_' } else { b });
+                let name: Vec<u8> = [b'['].into_iter().chain(stem).chain([b']']).collect();
+                name.as_slice().into()
+            }
+            ObjectKind::Jit { pid, .. } => format!("[JIT] tid {pid}").into(),
+            _ => base.into(),
+        }
+    }
+}

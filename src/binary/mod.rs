@@ -1,0 +1,1 @@
+//! Finds the ELF file that matches an identity.

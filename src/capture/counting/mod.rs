@@ -1,0 +1,1 @@
+//! Counts events over a run.

@@ -1,0 +1,4 @@
+//! Drains rings into recordings, and reads counters.
+
+pub mod counting;
+pub mod recorder;

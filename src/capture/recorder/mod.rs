@@ -1,0 +1,1 @@
+//! Samples events into a recording.

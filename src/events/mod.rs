@@ -1,0 +1,1 @@
+//! The event grammar, PMU discovery, and opening events with fallbacks.

@@ -1,0 +1,1 @@
+//! Tracepoint formats, and the tracing data that carries them in a recording.

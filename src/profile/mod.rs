@@ -1,0 +1,1 @@
+//! Interned stacks with weights, per event.

@@ -1,0 +1,1 @@
+//! Sources, ordering, and threads and address spaces over time.

@@ -1,0 +1,1 @@
+//! A workload that waits for its events to open before it runs.

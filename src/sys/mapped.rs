@@ -1,0 +1,1 @@
+//! Read-only file mappings that survive the file shrinking.

@@ -1,0 +1,11 @@
+//! The kernel's interfaces. All `unsafe` code lives here.
+
+pub mod child;
+pub mod control;
+pub mod event_fd;
+pub mod mapped;
+pub mod pfm;
+pub mod procfs;
+pub mod ring;
+pub mod signals;
+pub mod sysfs;

@@ -1,0 +1,1 @@
+//! libpfm4, loaded at run time.

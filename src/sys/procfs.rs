@@ -1,0 +1,1 @@
+//! Tasks, maps and kernel facts from procfs.

@@ -1,0 +1,1 @@
+//! CPUs, PMUs and tracefs.

@@ -1,0 +1,1 @@
+//! Text, the browser, flame graphs and exports. Resolves nothing.
