@@ -130,6 +130,22 @@ impl<'a> Words<'a> {
         self.words.iter().map(move |&word| decode(word, endian))
     }
 
+    /// The first `count` words and the rest.
+    #[inline]
+    pub fn split_at(self, count: usize) -> (Self, Self) {
+        let (head, tail) = self.words.split_at(count.min(self.len()));
+        (
+            Self {
+                words: head,
+                ..self
+            },
+            Self {
+                words: tail,
+                ..self
+            },
+        )
+    }
+
     #[inline]
     pub fn as_bytes(&self) -> &'a [u8] {
         self.words.as_flattened()

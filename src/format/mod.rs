@@ -1,8 +1,32 @@
 //! perf.data bytes in and out: the only layer that knows a byte layout.
+//!
+//! `format-spec/` describes the same bytes in prose.
 
 mod attr;
+mod branch;
+mod build_ids;
 mod bytes;
+mod callchain;
+mod event_table;
+mod features;
+mod frame;
+mod header;
+mod note;
+mod record;
+mod sample;
 pub mod tracing;
 
 pub use attr::{Attr, Flag, branch_bit, event_kind, read_bit, sample_bit};
+pub use branch::{Branch, BranchFlags, BranchStack};
+pub use build_ids::BuildIdEntry;
 pub use bytes::{Endian, Malformed, Reader, Words, Writer, until_nul};
+pub use callchain::{Callchain, Run};
+pub use event_table::{EventDescription, EventTable};
+pub use features::{
+    ClockReference, Compression, CpuCounts, Features, Group, NumaNode, Topology, feature,
+};
+pub use frame::{RawRecord, TooLarge, record_kind};
+pub use header::{FileHeader, Header, HeaderError, Section};
+pub use note::Note;
+pub use record::{FileId, Mmap, MmapExtension, Record, Task};
+pub use sample::{ReadValue, ReadValues, Registers, Sample, SampleId};

@@ -1,0 +1,93 @@
+//! Our own records. They ride in the retired EVENT_TYPE record, which every perf skips, so they
+//! work in files and pipes alike and survive a killed recorder.
+
+use super::bytes::{Malformed, Reader, Writer, until_nul};
+use crate::base::{BuildId, Identity, Name};
+
+const MAGIC: &[u8] = b"reperf\0\0";
+/// The size of the EVENT_TYPE body, below which a reader may refuse it.
+const MIN_BODY: usize = 72;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// The first record of a recording of ours.
+    Begin,
+    /// The last record. `Begin` without `End` means that the recorder was killed or still runs.
+    End,
+    /// The cache holds a copy of a process's JIT file. A later note replaces an earlier one.
+    JitFile {
+        pid: u32,
+        dump: bool,
+        path: Name,
+        identity: Identity,
+    },
+    /// The arguments, separated by NULs, of the program that `pid` was running at `time`.
+    CommandLine {
+        pid: u32,
+        time: u64,
+        arguments: Name,
+    },
+}
+
+impl Note {
+    /// `None` for a real EVENT_TYPE record, or a note of a later version.
+    pub(super) fn decode(r: &mut Reader) -> Result<Option<Self>, Malformed> {
+        if r.take(MAGIC.len()) != Ok(MAGIC) {
+            return Ok(None);
+        }
+        let (tag, pid) = (r.u32()?, r.u32()?);
+        Ok(Some(match tag {
+            1 => Self::Begin,
+            2 => Self::End,
+            3 | 4 => {
+                let id = BuildId::new(r.take(BuildId::MAX_LEN)?).ok_or(Malformed)?;
+                let path = until_nul(r.rest()).into();
+                Self::JitFile {
+                    pid,
+                    dump: tag == 4,
+                    path,
+                    identity: Identity::Content(id),
+                }
+            }
+            5 => {
+                let (time, len) = (r.u64()?, r.u32()?);
+                Self::CommandLine {
+                    pid,
+                    time,
+                    arguments: r.take(len as usize)?.into(),
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    pub(super) fn encode<'w, 'b>(&self, w: &'w mut Writer<'b>) -> &'w mut Writer<'b> {
+        let start = w.len();
+        w.bytes(MAGIC);
+        match self {
+            Self::Begin => w.u32(1).u32(0),
+            Self::End => w.u32(2).u32(0),
+            Self::JitFile {
+                pid,
+                dump,
+                path,
+                identity,
+            } => {
+                w.u32(3 + u32::from(*dump)).u32(*pid);
+                w.bytes(&identity.id().padded()).padded_string(path, 1)
+            }
+            Self::CommandLine {
+                pid,
+                time,
+                arguments,
+            } => w
+                .u32(5)
+                .u32(*pid)
+                .u64(*time)
+                .u32(arguments.len() as u32)
+                .bytes(arguments),
+        };
+        w.resize(w.len().max(start + MIN_BODY));
+        w
+    }
+}

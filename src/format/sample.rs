@@ -1,0 +1,393 @@
+//! Samples, and the trailer of sample fields that ends the kernel's other records.
+
+use super::attr::{Attr, Flag, branch_bit, read_bit, sample_bit as bit};
+use super::branch::BranchStack;
+use super::bytes::{Malformed, Reader, Words, Writer};
+use super::frame::{RawRecord, TooLarge, record_kind, write_record};
+use crate::base::CpuMode;
+
+/// The fields that say who, when and where. An absent pid, tid or CPU is [`SampleId::UNKNOWN`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SampleId {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub id: u64,
+    pub stream_id: u64,
+    pub cpu: u32,
+}
+
+/// A sample, borrowing its arrays from the record. Absent fields are zero or empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample<'a> {
+    pub misc: u16,
+    pub id: SampleId,
+    pub ip: u64,
+    pub addr: u64,
+    /// The attr's period if the sample has none.
+    pub period: u64,
+    pub read: ReadValues<'a>,
+    pub callchain: Words<'a>,
+    pub raw: &'a [u8],
+    pub branches: BranchStack<'a>,
+    pub user_registers: Registers<'a>,
+    /// The part of the stack copy that the kernel filled.
+    pub user_stack: &'a [u8],
+    /// With WEIGHT_STRUCT, three fields; see [`Sample::weights`].
+    pub weight: u64,
+    pub data_source: u64,
+    pub transaction: u64,
+    pub interrupt_registers: Registers<'a>,
+    pub physical_addr: u64,
+    pub cgroup: u64,
+    pub data_page_size: u64,
+    pub code_page_size: u64,
+    pub aux: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers<'a> {
+    /// 0 for none, 1 for a 32-bit task, 2 for a 64-bit one.
+    pub abi: u64,
+    /// One for each bit of the attr's mask, lowest first.
+    pub values: Words<'a>,
+}
+
+/// Counter values laid out by a `read_format`, as in a sample or from `read(2)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ReadValues<'a> {
+    format: u64,
+    words: Words<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadValue {
+    pub value: u64,
+    /// Zero without `read_bit::ID`.
+    pub id: u64,
+    pub lost: u64,
+}
+
+impl Default for SampleId {
+    fn default() -> Self {
+        let (pid, tid, cpu) = (Self::UNKNOWN, Self::UNKNOWN, Self::UNKNOWN);
+        Self {
+            pid,
+            tid,
+            time: 0,
+            id: 0,
+            stream_id: 0,
+            cpu,
+        }
+    }
+}
+
+#[inline]
+fn word_if(r: &mut Reader, attr: &Attr, bits: u64) -> Result<u64, Malformed> {
+    if attr.samples(bits) { r.u64() } else { Ok(0) }
+}
+
+#[inline]
+fn put_if(w: &mut Writer, attr: &Attr, bits: u64, value: u64) {
+    if attr.samples(bits) {
+        w.u64(value);
+    }
+}
+
+impl SampleId {
+    pub const UNKNOWN: u32 = u32::MAX;
+    const TRAILER: u64 =
+        bit::TID | bit::TIME | bit::ID | bit::STREAM_ID | bit::CPU | bit::IDENTIFIER;
+
+    /// Reads the trailer of a kernel record other than a sample.
+    pub fn decode_trailer(raw: RawRecord, attr: &Attr) -> Result<Self, Malformed> {
+        let mut id = Self::default();
+        if !attr.has(Flag::SampleIdAll) || raw.kind >= record_kind::FIRST_USER {
+            return Ok(id);
+        }
+        let r = &mut raw.body();
+        let len = 8 * (attr.sample_type & Self::TRAILER).count_ones() as usize;
+        r.take(r.rest().len().checked_sub(len).ok_or(Malformed)?)?;
+        id.read_task_and_time(r, attr)?;
+        id.read_ids_and_cpu(r, attr)?;
+        if attr.samples(bit::IDENTIFIER) {
+            id.id = r.u64()?;
+        }
+        Ok(id)
+    }
+
+    /// Reads only the start of a sample: its pid, tid and time.
+    #[inline]
+    pub fn peek_sample(raw: RawRecord, attr: &Attr) -> Result<Self, Malformed> {
+        let (mut id, r) = (Self::default(), &mut raw.body());
+        word_if(r, attr, bit::IDENTIFIER)?;
+        word_if(r, attr, bit::IP)?;
+        id.read_task_and_time(r, attr)?;
+        Ok(id)
+    }
+
+    pub(super) fn encode_trailer(&self, attr: &Attr, w: &mut Writer) {
+        if attr.has(Flag::SampleIdAll) {
+            self.write_task_and_time(w, attr);
+            self.write_ids_and_cpu(w, attr);
+            put_if(w, attr, bit::IDENTIFIER, self.id);
+        }
+    }
+
+    #[inline]
+    fn read_task_and_time(&mut self, r: &mut Reader, attr: &Attr) -> Result<(), Malformed> {
+        if attr.samples(bit::TID) {
+            (self.pid, self.tid) = (r.u32()?, r.u32()?);
+        }
+        self.time = word_if(r, attr, bit::TIME)?;
+        Ok(())
+    }
+
+    #[inline]
+    fn read_ids_and_cpu(&mut self, r: &mut Reader, attr: &Attr) -> Result<(), Malformed> {
+        if attr.samples(bit::ID) {
+            self.id = r.u64()?;
+        }
+        self.stream_id = word_if(r, attr, bit::STREAM_ID)?;
+        if attr.samples(bit::CPU) {
+            self.cpu = (r.u32()?, r.u32()?).0;
+        }
+        Ok(())
+    }
+
+    fn write_task_and_time(&self, w: &mut Writer, attr: &Attr) {
+        if attr.samples(bit::TID) {
+            w.u32(self.pid).u32(self.tid);
+        }
+        put_if(w, attr, bit::TIME, self.time);
+    }
+
+    fn write_ids_and_cpu(&self, w: &mut Writer, attr: &Attr) {
+        put_if(w, attr, bit::ID, self.id);
+        put_if(w, attr, bit::STREAM_ID, self.stream_id);
+        if attr.samples(bit::CPU) {
+            w.u32(self.cpu).u32(0);
+        }
+    }
+}
+
+impl<'a> Sample<'a> {
+    /// The fields that come after the callchain.
+    const TAIL: u64 =
+        !(SampleId::TRAILER | bit::IP | bit::ADDR | bit::PERIOD | bit::READ | bit::CALLCHAIN);
+
+    pub fn decode(raw: RawRecord<'a>, attr: &Attr) -> Result<Self, Malformed> {
+        let mut sample = Self::default();
+        sample.decode_over(raw, attr)?;
+        Ok(sample)
+    }
+
+    /// Like [`Sample::decode`], but without clearing: `self` is new or was decoded with this attr.
+    #[inline]
+    pub fn decode_over(&mut self, raw: RawRecord<'a>, attr: &Attr) -> Result<(), Malformed> {
+        let r = &mut raw.body();
+        self.misc = raw.misc;
+        self.id.id = word_if(r, attr, bit::IDENTIFIER)?;
+        self.ip = word_if(r, attr, bit::IP)?;
+        self.id.read_task_and_time(r, attr)?;
+        self.addr = word_if(r, attr, bit::ADDR)?;
+        self.id.read_ids_and_cpu(r, attr)?;
+        self.period = match (attr.samples(bit::PERIOD), attr.sample_period) {
+            (true, _) => r.u64()?,
+            (false, period) => period,
+        };
+        if attr.samples(bit::READ) {
+            self.read = ReadValues::decode(r, attr.read_format)?;
+        }
+        if attr.samples(bit::CALLCHAIN) {
+            let count = r.u64()?;
+            self.callchain = r.words(count)?;
+        }
+        if attr.samples(Self::TAIL) {
+            self.decode_tail(r, attr)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn decode_tail(&mut self, r: &mut Reader<'a>, attr: &Attr) -> Result<(), Malformed> {
+        let sized = |r: &mut Reader<'a>| {
+            let len = usize::try_from(r.u64()?).map_err(|_| Malformed)?;
+            r.take(len)
+        };
+        if attr.samples(bit::RAW) {
+            let len = r.u32()?;
+            self.raw = r.take(len as usize)?;
+        }
+        if attr.samples(bit::BRANCH_STACK) {
+            self.branches = BranchStack::decode(r, attr.branch_sample_type)?;
+        }
+        if attr.samples(bit::REGS_USER) {
+            self.user_registers = Registers::decode(r, attr.sample_regs_user)?;
+        }
+        if attr.samples(bit::STACK_USER) {
+            self.user_stack = match sized(r)? {
+                [] => &[],
+                copy => copy.get(..r.u64()? as usize).ok_or(Malformed)?,
+            };
+        }
+        self.weight = word_if(r, attr, bit::WEIGHT | bit::WEIGHT_STRUCT)?;
+        self.data_source = word_if(r, attr, bit::DATA_SRC)?;
+        self.transaction = word_if(r, attr, bit::TRANSACTION)?;
+        if attr.samples(bit::REGS_INTR) {
+            self.interrupt_registers = Registers::decode(r, attr.sample_regs_intr)?;
+        }
+        self.physical_addr = word_if(r, attr, bit::PHYS_ADDR)?;
+        self.cgroup = word_if(r, attr, bit::CGROUP)?;
+        self.data_page_size = word_if(r, attr, bit::DATA_PAGE_SIZE)?;
+        self.code_page_size = word_if(r, attr, bit::CODE_PAGE_SIZE)?;
+        if attr.samples(bit::AUX) {
+            self.aux = sized(r)?;
+        }
+        Ok(())
+    }
+
+    /// Appends a record with the fields that `attr` selects.
+    pub fn encode(&self, attr: &Attr, w: &mut Writer) -> Result<(), TooLarge> {
+        write_record(w, record_kind::SAMPLE, self.misc, |w| {
+            put_if(w, attr, bit::IDENTIFIER, self.id.id);
+            put_if(w, attr, bit::IP, self.ip);
+            self.id.write_task_and_time(w, attr);
+            put_if(w, attr, bit::ADDR, self.addr);
+            self.id.write_ids_and_cpu(w, attr);
+            put_if(w, attr, bit::PERIOD, self.period);
+            if attr.samples(bit::READ) {
+                w.words(self.read.words);
+            }
+            if attr.samples(bit::CALLCHAIN) {
+                w.u64(self.callchain.len() as u64).words(self.callchain);
+            }
+            self.encode_tail(attr, w);
+        })
+    }
+
+    fn encode_tail(&self, attr: &Attr, w: &mut Writer) {
+        let padded = |w: &mut Writer, bytes: &[u8], len: usize| {
+            let end = w.len() + len;
+            w.bytes(bytes).resize(end);
+        };
+        if attr.samples(bit::RAW) {
+            let len = (self.raw.len() + 4).next_multiple_of(8) - 4;
+            padded(w.u32(len as u32), self.raw, len);
+        }
+        if attr.samples(bit::BRANCH_STACK) {
+            w.u64(self.branches.len() as u64);
+            if attr.branch_sample_type & branch_bit::HW_INDEX != 0 {
+                w.u64(self.branches.hardware_index);
+            }
+            w.words(self.branches.entries).words(self.branches.counters);
+        }
+        if attr.samples(bit::REGS_USER) {
+            w.u64(self.user_registers.abi)
+                .words(self.user_registers.values);
+        }
+        if attr.samples(bit::STACK_USER) {
+            let len = self.user_stack.len().next_multiple_of(8);
+            padded(w.u64(len as u64), self.user_stack, len);
+            if len > 0 {
+                w.u64(self.user_stack.len() as u64);
+            }
+        }
+        put_if(w, attr, bit::WEIGHT | bit::WEIGHT_STRUCT, self.weight);
+        put_if(w, attr, bit::DATA_SRC, self.data_source);
+        put_if(w, attr, bit::TRANSACTION, self.transaction);
+        if attr.samples(bit::REGS_INTR) {
+            w.u64(self.interrupt_registers.abi)
+                .words(self.interrupt_registers.values);
+        }
+        put_if(w, attr, bit::PHYS_ADDR, self.physical_addr);
+        put_if(w, attr, bit::CGROUP, self.cgroup);
+        put_if(w, attr, bit::DATA_PAGE_SIZE, self.data_page_size);
+        put_if(w, attr, bit::CODE_PAGE_SIZE, self.code_page_size);
+        if attr.samples(bit::AUX) {
+            w.u64(self.aux.len() as u64).bytes(self.aux);
+        }
+    }
+
+    #[inline]
+    pub fn mode(&self) -> CpuMode {
+        RawRecord::mode_of(self.misc)
+    }
+
+    /// The weight, the instruction latency, and the third field, whose meaning is the CPU's.
+    pub fn weights(&self, attr: &Attr) -> [u64; 3] {
+        match attr.samples(bit::WEIGHT_STRUCT) {
+            true => [
+                self.weight & 0xffff_ffff,
+                self.weight >> 32 & 0xffff,
+                self.weight >> 48,
+            ],
+            false => [self.weight, 0, 0],
+        }
+    }
+}
+
+impl<'a> Registers<'a> {
+    pub const ABI_64: u64 = 2;
+
+    fn decode(r: &mut Reader<'a>, mask: u64) -> Result<Self, Malformed> {
+        let abi = r.u64()?;
+        let count = if abi == 0 { 0 } else { mask.count_ones() };
+        Ok(Self {
+            abi,
+            values: r.words(count.into())?,
+        })
+    }
+}
+
+impl<'a> ReadValues<'a> {
+    pub fn decode(r: &mut Reader<'a>, format: u64) -> Result<Self, Malformed> {
+        let (times, member) = Self::widths(format);
+        let count = match format & read_bit::GROUP {
+            0 => Some(member as u64),
+            _ => r
+                .clone()
+                .u64()?
+                .checked_mul(member as u64)
+                .and_then(|n| n.checked_add(1)),
+        };
+        let count = count
+            .and_then(|n| n.checked_add(times as u64))
+            .ok_or(Malformed)?;
+        Ok(Self {
+            format,
+            words: r.words(count)?,
+        })
+    }
+
+    /// The words taken by the times, and by each member.
+    fn widths(format: u64) -> (usize, usize) {
+        let count = |bits: u64| (format & bits).count_ones() as usize;
+        let times = count(read_bit::TIME_ENABLED | read_bit::TIME_RUNNING);
+        (times, 1 + count(read_bit::ID | read_bit::LOST))
+    }
+
+    /// The time enabled and the time running, if both were asked for.
+    pub fn times(&self) -> Option<(u64, u64)> {
+        (Self::widths(self.format).0 == 2).then_some((self.words.get(1)?, self.words.get(2)?))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = ReadValue> + use<'a> {
+        let Self { format, words } = *self;
+        let (times, width) = Self::widths(format);
+        // A lone value stands before the times; a group's values stand after them.
+        let (first, gap) = if format & read_bit::GROUP == 0 {
+            (0, times)
+        } else {
+            (1 + times, 0)
+        };
+        let word_if = move |bit: u64, at: usize| words.get(at).filter(|_| format & bit != 0);
+        (first..words.len())
+            .step_by(width + gap)
+            .map(move |at| ReadValue {
+                value: words.get(at).unwrap_or(0),
+                id: word_if(read_bit::ID, at + gap + 1).unwrap_or(0),
+                lost: word_if(read_bit::LOST, at + gap + width - 1).unwrap_or(0),
+            })
+    }
+}
