@@ -1,1 +1,21 @@
-//! Finds the ELF file that matches an identity.
+//! Finds the file that matches an identity: binaries, debug files, kernel tables and the cache.
+
+mod cache;
+mod compressed;
+mod contents;
+mod debug_files;
+mod debuginfod;
+mod elf;
+mod elf_headers;
+mod elf_symbols;
+pub mod kallsyms;
+pub mod kernel;
+mod memo;
+mod store;
+
+pub use cache::{Cache, CacheEntry, CacheError, EntryKind};
+pub use contents::{Contents, content_identity, open_regular};
+pub use elf::{Binary, BinaryError, Section};
+pub(crate) use elf_symbols::{Binding, ElfSymbol, SlotTarget, SymbolSource};
+pub(crate) use memo::Memo;
+pub use store::{Store, StoreOptions, Unavailable};

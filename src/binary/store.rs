@@ -1,0 +1,307 @@
+//! Finds the files behind a recording's objects, and never one that differs from what ran.
+
+use std::fs::Metadata;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::debuginfod::{Artifact, Debuginfod};
+use super::{
+    Binary, BinaryError, Cache, Contents, EntryKind, Memo, content_identity, kallsyms, kernel,
+};
+use crate::base::{Identity, JitFile, Name, ObjectKey, ObjectKind};
+
+#[derive(Clone, Debug, Default)]
+pub struct StoreOptions {
+    /// The cache, if not `~/.debug`.
+    pub cache_dir: Option<PathBuf>,
+    /// The folder under which the recorded machine's files are.
+    pub symfs: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    /// The value of `DEBUGINFOD_URLS`. With none, the network is never used.
+    pub debuginfod_urls: Option<String>,
+    /// The recording's kernel release, host and last change. They decide whether this machine's
+    /// files may stand for objects that have no identity.
+    pub os_release: Option<Name>,
+    pub hostname: Option<Name>,
+    pub recorded_at: Option<SystemTime>,
+}
+
+/// Why there is no file for an object, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error(
+        "the file is gone and not in the cache; restore it, use --symfs, or run \
+         `reperf archive` where it was recorded"
+    )]
+    Missing,
+    #[error("the file cannot be read: {0}")]
+    Unreadable(String),
+    #[error(
+        "the file has changed since the recording, and the one that ran ({}) is not in the \
+         cache; add it with `reperf buildid-cache --add FILE`", .0.id()
+    )]
+    Differs(Identity),
+    #[error(
+        "the recording has no build-id for it, and the file here is another or a newer one; \
+         if it is the same, pass --symfs /"
+    )]
+    Unproven,
+    #[error("it belongs to another kernel and is not in the cache; run `reperf archive` there")]
+    OtherVdso,
+    #[error(
+        "the recording is from another kernel, whose symbols are not in the cache; pass \
+         --kallsyms or --vmlinux"
+    )]
+    OtherKernel,
+    #[error(
+        "kallsyms shows only zero addresses; run as root, or lower the sysctls \
+         kernel.kptr_restrict and kernel.perf_event_paranoid"
+    )]
+    HiddenKernel,
+    #[error("no file holds this code")]
+    NoFile,
+}
+
+/// Opens each binary of a recording once, on demand, from any thread.
+pub struct Store {
+    pub(super) options: StoreOptions,
+    pub(super) cache: Cache,
+    pub(super) debuginfod: Debuginfod,
+    by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
+    by_identity: Memo<Identity, Arc<Binary>>,
+    pub(super) debug_files: Memo<ObjectKey, Option<Arc<Binary>>>,
+}
+
+impl Store {
+    pub fn new(options: StoreOptions) -> Self {
+        Self {
+            cache: Cache::new(options.cache_dir.clone()),
+            debuginfod: Debuginfod::new(options.debuginfod_urls.as_deref().unwrap_or_default()),
+            options,
+            by_key: Memo::default(),
+            by_identity: Memo::default(),
+            debug_files: Memo::default(),
+        }
+    }
+
+    pub fn options(&self) -> &StoreOptions {
+        &self.options
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// The ELF file that ran: a program, a library, the vdso, a module or vmlinux.
+    pub fn open(&self, key: &ObjectKey) -> Result<Arc<Binary>, Unavailable> {
+        self.by_key.get(key, || {
+            let Some(identity) = key.identity else {
+                return self.find_unidentified(key).map(Arc::new);
+            };
+            if let Some(binary) = self.by_identity.peek(&identity) {
+                return Ok(binary);
+            }
+            let binary = self.find(key, identity)?;
+            Ok(self.by_identity.get(&identity, || Arc::new(binary)))
+        })
+    }
+
+    fn find(&self, key: &ObjectKey, identity: Identity) -> Result<Binary, Unavailable> {
+        let kind = match key.kind {
+            ObjectKind::Vdso => EntryKind::Vdso,
+            _ => EntryKind::Elf,
+        };
+        let matching = |path: &Path| Binary::open(path).ok().filter(|b| b.matches(identity));
+        let cached = || matching(&self.cache.path_of(identity.id(), kind));
+        let original = || match key.kind {
+            ObjectKind::File { .. } | ObjectKind::Module { .. } => {
+                Some(open(&self.rooted(key.path.as_path()))?)
+                    .filter(|binary| binary.matches(identity))
+                    .ok_or(Unavailable::Differs(identity))
+            }
+            ObjectKind::Vdso => kernel::vdso()
+                .filter(|vdso| vdso.matches(identity))
+                .ok_or(Unavailable::OtherVdso),
+            ObjectKind::Kernel { .. } => (self.vmlinux_paths(key).iter())
+                .find_map(|path| matching(path))
+                .ok_or(Unavailable::OtherKernel),
+            _ => Err(Unavailable::NoFile),
+        };
+        match cached() {
+            Some(cut) if cut.headers.cut => Ok(original().unwrap_or(cut)),
+            Some(binary) => Ok(binary),
+            None => original().or_else(|why| {
+                let is_file = matches!(key.kind, ObjectKind::File { .. });
+                let id = identity.build_id().filter(|_| is_file);
+                let fetched = id.and_then(|id| self.fetch(key, id, Artifact::Executable));
+                fetched.ok_or(why)
+            }),
+        }
+    }
+
+    fn find_unidentified(&self, key: &ObjectKey) -> Result<Binary, Unavailable> {
+        let path = self.rooted(key.path.as_path());
+        let vouched = self.options.symfs.is_some();
+        match key.kind {
+            ObjectKind::File { inode } => {
+                let binary = open(&path)?;
+                let unchanged = |metadata| self.is_unchanged(&metadata, inode);
+                let proven = vouched || path.metadata().is_ok_and(unchanged);
+                proven.then_some(binary).ok_or(Unavailable::Unproven)
+            }
+            ObjectKind::Module { .. } if vouched || self.is_this_kernel(key) => open(&path),
+            ObjectKind::Vdso if key.path.as_bytes() == b"[vdso]" && self.is_this_release() => {
+                kernel::vdso().ok_or(Unavailable::OtherVdso)
+            }
+            ObjectKind::Vdso => Err(Unavailable::OtherVdso),
+            ObjectKind::Kernel { .. } => open(
+                self.options
+                    .vmlinux
+                    .as_ref()
+                    .ok_or(Unavailable::OtherKernel)?,
+            ),
+            ObjectKind::Module { .. } => Err(Unavailable::OtherKernel),
+            _ => Err(Unavailable::NoFile),
+        }
+    }
+
+    fn is_unchanged(&self, metadata: &Metadata, inode: Option<(u64, u64)>) -> bool {
+        // Unlike the modification time, the change time cannot be set back by `cp -p`.
+        let since_epoch = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).ok();
+        let recorded = self.options.recorded_at.and_then(since_epoch);
+        let changed = (metadata.ctime(), metadata.ctime_nsec());
+        let older =
+            recorded.is_none_or(|at| changed <= (at.as_secs() as i64, at.subsec_nanos().into()));
+        match inode {
+            Some((number, _)) if number != 0 => older && number == metadata.ino(),
+            _ => older && self.is_this_host(),
+        }
+    }
+
+    fn is_this_host(&self) -> bool {
+        let host = self.options.hostname.as_deref();
+        host.is_none_or(|host| host == rustix::system::uname().nodename().to_bytes())
+    }
+
+    fn is_this_release(&self) -> bool {
+        self.options.os_release.as_deref() == Some(rustix::system::uname().release().to_bytes())
+    }
+
+    /// Whether the running kernel is the one that a kernel or module object belongs to.
+    fn is_this_kernel(&self, key: &ObjectKey) -> bool {
+        let running = match key.kind {
+            ObjectKind::Module { .. } => kernel::module_build_id(&key.short_name().text()),
+            _ => kernel::build_id(),
+        };
+        match key.identity {
+            Some(identity) => running.is_some_and(|id| id.matches(&identity.id())),
+            None => self.is_this_release() && self.is_this_host(),
+        }
+    }
+
+    /// Where a path of the recorded machine is on this one.
+    pub fn rooted(&self, path: &Path) -> PathBuf {
+        match &self.options.symfs {
+            Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        }
+    }
+
+    fn vmlinux_paths(&self, key: &ObjectKey) -> Vec<PathBuf> {
+        let release = self.options.os_release.clone().unwrap_or_default();
+        let usual = [
+            key.path.to_string(),
+            "vmlinux".to_owned(),
+            "/boot/vmlinux".to_owned(),
+            format!("/boot/vmlinux-{release}"),
+            format!("/usr/lib/debug/boot/vmlinux-{release}"),
+            format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
+            format!("/lib/modules/{release}/build/vmlinux"),
+        ];
+        let usual = usual.iter().map(|path| self.rooted(Path::new(path)));
+        self.options
+            .vmlinux
+            .clone()
+            .into_iter()
+            .chain(usual)
+            .collect()
+    }
+
+    /// The kernel's symbol table, perhaps from another boot: relocate it by the key's anchor.
+    pub(crate) fn kallsyms(&self, key: &ObjectKey) -> Result<Contents, Unavailable> {
+        if let Some(given) = self.given_kallsyms() {
+            return given;
+        }
+        let cached = self.cached_kallsyms(key);
+        if let Some(table) = cached.filter(|table| kallsyms::anchor(&table[..]).is_some()) {
+            return Ok(table);
+        }
+        let table = self.live_kallsyms(key)?;
+        Ok(Contents::Owned(table.to_vec()))
+    }
+
+    /// The table that the user named.
+    pub(crate) fn given_kallsyms(&self) -> Option<Result<Contents, Unavailable>> {
+        let path = self.options.kallsyms.as_ref()?;
+        // It may be a file of /proc or a pipe, which cannot be mapped.
+        Some(match std::fs::read(path) {
+            Ok(text) if kallsyms::lines(&text).any(|(_, line)| line.address != 0) => {
+                Ok(Contents::Owned(text))
+            }
+            Ok(text) if kallsyms::lines(&text).next().is_some() => Err(Unavailable::HiddenKernel),
+            Ok(_) => Err(Unavailable::Unreadable(format!(
+                "{} is not a copy of /proc/kallsyms",
+                Name::from(path.as_path())
+            ))),
+            Err(error) => {
+                let path = Name::from(path.as_path());
+                Err(Unavailable::Unreadable(format!("{path}: {error}")))
+            }
+        })
+    }
+
+    /// A module's symbols as kallsyms text, with addresses counted from its start.
+    pub(crate) fn module_kallsyms(&self, key: &ObjectKey) -> Result<Contents, Unavailable> {
+        if let Some(table) = self.cached_kallsyms(key) {
+            return Ok(table);
+        }
+        let symbols = kernel::module_symbols(self.live_kallsyms(key)?, &key.short_name().text());
+        symbols.map(Contents::Owned).ok_or(Unavailable::OtherKernel)
+    }
+
+    fn cached_kallsyms(&self, key: &ObjectKey) -> Option<Contents> {
+        let path = self.cache.path_of(key.identity?.id(), EntryKind::Kallsyms);
+        Contents::open(&path)
+            .ok()
+            .filter(|text| text.ends_with(b"\n"))
+    }
+
+    fn live_kallsyms(&self, key: &ObjectKey) -> Result<&[u8], Unavailable> {
+        if !self.is_this_kernel(key) {
+            return Err(Unavailable::OtherKernel);
+        }
+        self.cache.live_kallsyms().ok_or(Unavailable::HiddenKernel)
+    }
+
+    /// A perf map file or a jitdump: the recorder's copy, or else the file itself.
+    pub fn jit_file(&self, file: &JitFile) -> Option<Contents> {
+        let original = || Contents::open(&self.rooted(file.path.as_path())).ok();
+        let Some(id) = file.identity.map(Identity::id) else {
+            return original();
+        };
+        let sound = |contents: &Contents| content_identity(contents).id() == id;
+        let cached = Contents::open(&self.cache.path_of(id, EntryKind::Jit)).ok();
+        cached.filter(sound).or_else(|| original().filter(sound))
+    }
+}
+
+fn open(path: &Path) -> Result<Binary, Unavailable> {
+    Binary::open(path).map_err(|error| match error {
+        BinaryError::Io(error) if error.kind() == ErrorKind::NotFound => Unavailable::Missing,
+        error => Unavailable::Unreadable(error.to_string()),
+    })
+}
