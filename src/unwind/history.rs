@@ -1,0 +1,82 @@
+//! Earlier stacks of each thread, from which a stack continues where its copy ran out.
+
+use rustc_hash::FxHashMap;
+
+use super::MAX_FRAMES;
+use super::walk::Step;
+
+/// How many frames two stacks must share, up to the cut, to be taken for the same calls.
+const MIN_OVERLAP: usize = 3;
+/// A thread's outermost frames (`_start` and two of libc's) stay for as long as it lives.
+const PERMANENT_FRAMES: usize = 3;
+const MAX_REMEMBERED_DEPTH: usize = 8 * MAX_FRAMES;
+/// Past this many frames in all, everything is forgotten. A thread counts for [`THREAD_COST`].
+const MAX_REMEMBERED_FRAMES: usize = 1 << 19;
+const THREAD_COST: usize = 4;
+
+#[derive(Default)]
+pub(super) struct History {
+    /// The latest whole stack of each thread, outermost frame first.
+    stacks: FxHashMap<u32, Vec<Step>>,
+    held: usize,
+}
+
+impl History {
+    /// Keeps a whole stack, given innermost frame first.
+    pub fn remember(&mut self, tid: u32, steps: &[Step]) {
+        if self.held > MAX_REMEMBERED_FRAMES {
+            self.clear();
+        }
+        let stack = self.stacks.entry(tid).or_insert_with(|| {
+            self.held += THREAD_COST;
+            Vec::new()
+        });
+        self.held -= stack.capacity();
+        stack.clear();
+        stack.extend(steps.iter().rev().take(MAX_REMEMBERED_DEPTH));
+        self.held += stack.capacity();
+    }
+
+    /// Adds the callers of the last of `steps`, if the thread's earlier stack shows them.
+    pub fn complete(&self, tid: u32, steps: &mut Vec<Step>) -> bool {
+        let callers = self
+            .stacks
+            .get(&tid)
+            .and_then(|stack| callers(stack, steps));
+        steps.extend(callers.unwrap_or_default().iter().rev());
+        callers.is_some()
+    }
+
+    pub fn forget(&mut self, tid: u32) {
+        if let Some(stack) = self.stacks.remove(&tid) {
+            self.held -= stack.capacity() + THREAD_COST;
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.stacks.clear();
+        self.held = 0;
+    }
+}
+
+fn callers<'a>(earlier: &'a [Step], steps: &[Step]) -> Option<&'a [Step]> {
+    let last = steps.last()?;
+    // Frames from the kernel's chain have no stack pointer, so the last that has one is the anchor.
+    let unplaced = steps.iter().rev().position(|step| step.sp.is_some())?;
+    let anchor = &steps[steps.len() - 1 - unplaced];
+    let same = |(old, new): (&Step, &Step)| {
+        old.frame == new.frame && (new.sp.is_none() || old.sp == new.sp)
+    };
+    let by_overlap = || {
+        let place = earlier.iter().position(|old| same((old, anchor)))?;
+        let depth = place.checked_sub(unplaced)?;
+        let pairs = earlier[depth..].iter().zip(steps.iter().rev());
+        (pairs.take_while(|&pair| same(pair)).count() >= MIN_OVERLAP.max(unplaced + 1))
+            .then_some(depth)
+    };
+    let by_permanence = || {
+        let mut outermost = earlier.iter().take(PERMANENT_FRAMES);
+        outermost.position(|old| same((old, last)))
+    };
+    Some(&earlier[..by_overlap().or_else(by_permanence)?])
+}

@@ -1,0 +1,126 @@
+//! The state that one worker keeps between samples.
+
+use rustc_hash::FxHashMap;
+
+use super::history::History;
+use super::machine::Machine;
+use super::rule::Rule;
+use super::table::UnwindTable;
+use super::walk::{Step, Walk};
+use super::{Code, Frame, MAX_FRAMES, Snapshot, cfi};
+use crate::base::{Interner, StopReason};
+
+const ABI_64: u64 = 2;
+/// About 6 MB; `rustc` needs a quarter of it. A full cache starts again.
+const MAX_CACHED_PLACES: usize = 200_000;
+const MAX_CACHED_RULES: usize = 30_000;
+
+/// Unwinds samples. Give it all samples of a thread, in time order: it learns from earlier ones.
+#[derive(Default)]
+pub struct Unwinder {
+    rules: Rules,
+    history: History,
+    steps: Vec<Step>,
+}
+
+impl Unwinder {
+    /// Replaces `frames` with the user stack of `snapshot`, innermost first, and says why it ends.
+    /// `code_at` says what the thread had mapped at an address.
+    pub fn unwind<'t>(
+        &mut self,
+        snapshot: &Snapshot,
+        code_at: impl FnMut(u64) -> Code<'t>,
+        frames: &mut Vec<Frame>,
+    ) -> StopReason {
+        frames.clear();
+        if snapshot.registers.is_empty() {
+            // A kernel thread has no user stack to cut.
+            return StopReason::Complete;
+        }
+        let Some(machine) = Machine::of(snapshot.arch).filter(|_| snapshot.abi == ABI_64) else {
+            frames.extend(first_frame(snapshot));
+            return StopReason::NoRule;
+        };
+        self.rules.trim();
+        self.steps.clear();
+        let walk = Walk::new(machine, snapshot, code_at, &mut self.rules, &mut self.steps);
+        let mut reason = walk.map_or(StopReason::NoRule, Walk::run);
+        if reason == StopReason::StackExhausted
+            && self.history.complete(snapshot.tid, &mut self.steps)
+        {
+            reason = StopReason::Complete;
+        }
+        if reason == StopReason::Complete {
+            self.history.remember(snapshot.tid, &self.steps);
+        }
+        frames.extend(self.steps.iter().take(MAX_FRAMES).map(|step| step.frame));
+        if self.steps.len() > MAX_FRAMES {
+            return StopReason::DepthLimit;
+        }
+        reason
+    }
+
+    /// Drops what is known of a thread that exited or called exec.
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.history.forget(tid);
+    }
+
+    /// Drops all that earlier samples could contribute to later stacks. Cached rules stay.
+    pub fn reset(&mut self) {
+        self.history.clear();
+    }
+}
+
+/// All that can be said of code that is not unwound.
+fn first_frame(snapshot: &Snapshot) -> Option<Frame> {
+    let sampled =
+        Machine::of(snapshot.arch).and_then(|machine| machine.sampled(snapshot, machine.pc));
+    let address = sampled.or(snapshot.kernel_chain.get(0))?;
+    Some(Frame {
+        address,
+        exact: true,
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct RuleId(u32);
+
+/// The rules met so far. Many places share one rule, so the rules in use stay in the CPU's cache.
+#[derive(Default)]
+pub(super) struct Rules {
+    by_place: FxHashMap<(u64, u64), RuleId>,
+    distinct: Interner<Rule>,
+    context: Option<cfi::Context>,
+}
+
+impl Rules {
+    /// The rule for a frame whose address is at `offset`.
+    #[inline]
+    pub fn at(&mut self, table: &UnwindTable, offset: u64, exact: bool) -> RuleId {
+        let place = (table.id() << 1 | u64::from(exact), offset);
+        match self.by_place.get(&place) {
+            Some(&id) => id,
+            None => self.load(table, place, exact),
+        }
+    }
+
+    #[cold]
+    fn load(&mut self, table: &UnwindTable, place: (u64, u64), exact: bool) -> RuleId {
+        let rule = table.rule(place.1, exact, self.context.get_or_insert_default());
+        let id = RuleId(self.distinct.insert_full(rule).0 as u32);
+        self.by_place.insert(place, id);
+        id
+    }
+
+    #[inline]
+    pub fn get(&self, id: RuleId) -> &Rule {
+        &self.distinct[id.0 as usize]
+    }
+
+    fn trim(&mut self) {
+        if self.by_place.len() > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
+            self.by_place.clear();
+            self.distinct.clear();
+        }
+    }
+}
