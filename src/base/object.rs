@@ -37,6 +37,8 @@ pub enum ObjectKind {
     /// The anonymous executable memory of one process. Offsets are run-time addresses.
     Jit {
         pid: u32,
+        /// The base name of the process's executable; empty if unknown.
+        program: Name,
         /// Its perf map file, if the recorder kept one. Otherwise `path` is where to look.
         map: Option<JitFile>,
         /// The jitdump that it mapped.
@@ -64,7 +66,9 @@ impl ObjectKey {
     pub fn short_name(&self) -> Name {
         let base = self.path.base_name();
         match self.kind {
-            ObjectKind::Kernel { .. } if self.path.starts_with(b"/") => "[kernel.vmlinux]".into(),
+            ObjectKind::Kernel { .. } if memchr::memmem::find(base, b"vmlinux").is_some() => {
+                "[kernel.vmlinux]".into()
+            }
             ObjectKind::Module { .. } if !base.starts_with(b"[") => {
                 let stem = &base[..memchr::memmem::rfind(base, b".ko").unwrap_or(base.len())];
                 let stem = stem.iter().map(|&b| if b == b'-' { b'_' } else { b });

@@ -110,6 +110,25 @@ impl<'a> RawRecord<'a> {
         }
     }
 
+    /// Whether this could be a record that the kernel or perf wrote, rather than stray bytes.
+    pub fn is_plausible(&self) -> bool {
+        let whole_words = self.bytes.len().is_multiple_of(8);
+        record_kind::name(self.kind).is_some()
+            && (whole_words || self.kind >= record_kind::FIRST_USER)
+    }
+
+    /// The zstd bytes of a compressed record that `bytes` holds only the start of.
+    pub fn cut_compressed_piece(bytes: &'a [u8], endian: Endian) -> Option<&'a [u8]> {
+        match (
+            Self::first(bytes, endian),
+            Reader::new(bytes, endian).u32().ok()?,
+        ) {
+            (Ok(None), record_kind::COMPRESSED) => bytes.get(Self::HEADER_SIZE..),
+            (Ok(None), record_kind::COMPRESSED2) => bytes.get(Self::HEADER_SIZE + 8..),
+            _ => None,
+        }
+    }
+
     pub(super) fn flag(&self, bit: u32) -> bool {
         self.misc >> bit & 1 != 0
     }

@@ -1,0 +1,135 @@
+//! Runs of whole records: the unit of parallel work.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::history::Moment;
+use crate::sys::mapped::Mapped;
+
+/// A counter's id, and its thread if each thread counts apart.
+pub(super) type CounterKey = (u64, u32);
+
+pub(super) enum Storage {
+    Mapped(Arc<Mapped>, Range<usize>),
+    Owned(Vec<u8>),
+    Spilled {
+        file: Arc<File>,
+        offset: u64,
+        len: usize,
+    },
+}
+
+pub struct Chunk {
+    pub(super) storage: Storage,
+    /// The position of its first record.
+    pub(super) position: u64,
+    /// Where it starts in the input, for messages.
+    pub(super) offset: u64,
+    /// The times of its earliest and latest records.
+    pub(super) first_time: u64,
+    pub(super) last_time: u64,
+    /// The time given to records that have none.
+    pub(super) default_time: u64,
+    /// The value before this chunk of each counter that its samples read.
+    pub(super) counters: FxHashMap<CounterKey, u64>,
+}
+
+impl Chunk {
+    /// Large enough to make scheduling free, and small enough to keep every core busy.
+    pub(super) const TARGET_LEN: usize = 1 << 20;
+
+    pub fn size(&self) -> usize {
+        match &self.storage {
+            Storage::Mapped(_, range) => range.len(),
+            Storage::Owned(bytes) => bytes.len(),
+            Storage::Spilled { len, .. } => *len,
+        }
+    }
+
+    pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
+        Ok(match &self.storage {
+            Storage::Mapped(file, range) => Cow::Borrowed(&file[range.clone()]),
+            Storage::Owned(bytes) => Cow::Borrowed(bytes),
+            Storage::Spilled { file, offset, len } => {
+                let mut bytes = vec![0; *len];
+                file.read_exact_at(&mut bytes, *offset)?;
+                Cow::Owned(bytes)
+            }
+        })
+    }
+
+    /// Gives mapped pages back, so that memory does not follow the file's size.
+    pub fn release(&self) {
+        if let Storage::Mapped(file, range) = &self.storage {
+            file.release(range.clone());
+        }
+    }
+
+    /// None of its kernel records comes before this.
+    pub fn earliest(&self) -> Moment {
+        Moment {
+            time: self.first_time,
+            position: self.position,
+        }
+    }
+
+    /// The time by which a record stamped `time` is ordered.
+    #[inline]
+    pub(super) fn time_of(&self, time: u64, timed: bool) -> u64 {
+        match time {
+            _ if !timed => 0,
+            0 | u64::MAX => self.default_time,
+            time => time,
+        }
+    }
+
+    /// Where the record at `position` is in the input; for compressed data, where its chunk starts.
+    pub fn offset_of(&self, position: u64) -> u64 {
+        match self.storage {
+            Storage::Mapped(..) => self.offset + (position - self.position),
+            _ => self.offset,
+        }
+    }
+
+    pub(super) fn heap_len(&self) -> usize {
+        if let Storage::Owned(bytes) = &self.storage {
+            bytes.len()
+        } else {
+            0
+        }
+    }
+}
+
+/// An unnamed file for chunks that must wait, as all do in a stream without round markers.
+#[derive(Debug, Default)]
+pub(super) struct Spill {
+    file: Option<Arc<File>>,
+    len: u64,
+}
+
+impl Spill {
+    pub fn store(&mut self, chunk: &mut Chunk) -> io::Result<()> {
+        let Storage::Owned(bytes) = &chunk.storage else {
+            return Ok(());
+        };
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(Arc::new(tempfile::tempfile()?)),
+        };
+        file.as_ref().write_all(bytes)?;
+        let (offset, len) = (self.len, bytes.len());
+        self.len += len as u64;
+        chunk.storage = Storage::Spilled {
+            file: file.clone(),
+            offset,
+            len,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! The objects that a recording maps, and what is known of their identity.
+
+use rustc_hash::FxHashMap;
+
+use super::address_space::Mapping;
+use crate::base::{
+    Arch, BuildId, CpuMode, Identity, Interner, JitFile, Name, ObjectId, ObjectKey, ObjectKind,
+};
+use crate::format::{BuildIdEntry, FileId, Mmap};
+
+const KERNEL: &[u8] = b"[kernel.kallsyms]";
+const PROT_EXEC: u32 = 4;
+
+/// Objects as their mappings describe them. What other records add is joined in by [`Objects::key`],
+/// because a pipe may bring it before or after the mapping.
+#[derive(Debug)]
+pub struct Objects {
+    pub(super) arch: Arch,
+    mapped: Interner<ObjectKey>,
+    /// For each path, its build-id, or `None` if the table lists several.
+    listed: FxHashMap<Name, Option<BuildId>>,
+    /// For each path mapped without an id, its inode, or `None` if there were several.
+    inodes: FxHashMap<Name, Option<u64>>,
+    kernel: Option<(Name, BuildId)>,
+    pub(super) jit_programs: FxHashMap<u32, ObjectId>,
+    jit_maps: FxHashMap<u32, JitFile>,
+    jit_dumps: FxHashMap<u32, JitFile>,
+}
+
+impl Default for Objects {
+    fn default() -> Self {
+        let unknown = ObjectKey {
+            path: "[unknown]".into(),
+            identity: None,
+            kind: ObjectKind::Unknown,
+        };
+        Self {
+            arch: Arch::Other,
+            mapped: Interner::from_iter([unknown]),
+            listed: FxHashMap::default(),
+            inodes: FxHashMap::default(),
+            kernel: None,
+            jit_programs: FxHashMap::default(),
+            jit_maps: FxHashMap::default(),
+            jit_dumps: FxHashMap::default(),
+        }
+    }
+}
+
+impl Objects {
+    /// Where addresses outside every mapping belong.
+    pub const UNKNOWN: ObjectId = ObjectId(0);
+
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = ObjectId> + use<> {
+        (0..self.mapped.len() as u32).map(ObjectId)
+    }
+
+    #[inline]
+    pub fn kind(&self, id: ObjectId) -> &ObjectKind {
+        &self.mapped[id.index()].kind
+    }
+
+    /// Everything known so far about an object.
+    pub fn key(&self, id: ObjectId) -> ObjectKey {
+        let mut key = self.mapped[id.index()].clone();
+        let listed = match &mut key.kind {
+            ObjectKind::Kernel { .. } => self.kernel.as_ref().map(|(path, id)| {
+                key.path = path.clone();
+                *id
+            }),
+            ObjectKind::Jit {
+                pid,
+                program,
+                map,
+                dump,
+            } => {
+                let executable = self
+                    .jit_programs
+                    .get(pid)
+                    .map(|id| &self.mapped[id.index()]);
+                *program = executable
+                    .map(|key| key.path.base_name().into())
+                    .unwrap_or_default();
+                (*map, *dump) = (
+                    self.jit_maps.get(pid).cloned(),
+                    self.jit_dumps.get(pid).cloned(),
+                );
+                None
+            }
+            ObjectKind::Unknown | ObjectKind::Generated { .. } => None,
+            // The table goes by path, so it cannot say which of two files there it means.
+            _ if self.inodes.get(&key.path) == Some(&None) => None,
+            _ => self.listed.get(&key.path).copied().flatten(),
+        };
+        key.identity = key.identity.or(listed.map(Identity::BuildId));
+        key
+    }
+
+    pub fn list_build_id(&mut self, entry: &BuildIdEntry) {
+        let is_module = match entry.path.first() {
+            Some(b'[') => !entry.path.starts_with(b"[kernel.") && !entry.path.starts_with(b"[vdso"),
+            _ => memchr::memmem::find(entry.path.base_name(), b".ko").is_some(),
+        };
+        match entry.mode {
+            CpuMode::GuestKernel | CpuMode::GuestUser => {}
+            CpuMode::Kernel if !is_module => self.kernel = Some((entry.path.clone(), entry.id)),
+            _ => agree(&mut self.listed, entry.path.clone(), entry.id),
+        }
+    }
+
+    /// Notes that the cache holds a copy of a process's perf map or jitdump.
+    pub fn keep_jit_file(&mut self, pid: u32, dump: bool, file: JitFile) {
+        if dump {
+            &mut self.jit_dumps
+        } else {
+            &mut self.jit_maps
+        }
+        .insert(pid, file);
+    }
+
+    pub(super) fn intern(&mut self, key: ObjectKey) -> ObjectId {
+        ObjectId(self.mapped.insert_full(key).0 as u32)
+    }
+
+    pub(super) fn user_mapping(&mut self, map: &Mmap) -> Mapping {
+        let starts =
+            |prefixes: &[&str]| prefixes.iter().any(|p| map.path.starts_with(p.as_bytes()));
+        let executable = map
+            .extended
+            .map_or(!map.data, |extension| extension.prot & PROT_EXEC != 0);
+        let anonymous = starts(&[
+            "//anon",
+            "/dev/zero",
+            "/anon_hugepage",
+            "/SYSV",
+            "[stack",
+            "[heap]",
+            "[anon",
+        ]);
+        // A 32-bit process has a vdso of its own, whose names are not those of the recorded one.
+        let compat = self.arch != Arch::Other && map.start >> 32 == 0 && map.identity().is_none();
+        let mut path = Name::from(map.path);
+        let (kind, bias) = if anonymous && executable {
+            path = format!("/tmp/perf-{}.map", map.pid).into();
+            (
+                ObjectKind::Jit {
+                    pid: map.pid,
+                    program: Name::default(),
+                    map: None,
+                    dump: None,
+                },
+                0,
+            )
+        } else if map.path == b"[vdso]" && !compat {
+            (ObjectKind::Vdso, map.start.wrapping_neg())
+        } else if anonymous || starts(&["[", "//"]) {
+            (ObjectKind::Unknown, 0)
+        } else {
+            (self.file(map, &path), map.pgoff.wrapping_sub(map.start))
+        };
+        let object = self.intern(ObjectKey {
+            path,
+            identity: map.identity(),
+            kind,
+        });
+        Mapping {
+            start: map.start,
+            end: map.start.saturating_add(map.len),
+            object,
+            bias,
+        }
+    }
+
+    fn file(&mut self, map: &Mmap, path: &Name) -> ObjectKind {
+        if path.base_name().starts_with(b"jit-") && path.ends_with(b".dump") {
+            self.jit_dumps.entry(map.pid).or_insert_with(|| JitFile {
+                path: path.clone(),
+                identity: None,
+            });
+        }
+        let inode = match map.extended.map(|extension| extension.file) {
+            Some(FileId::Inode {
+                inode: inode @ 1..,
+                generation,
+                ..
+            }) => Some((inode, generation)),
+            _ => None,
+        };
+        if let Some((inode, _)) = inode {
+            agree(&mut self.inodes, path.clone(), inode);
+        }
+        ObjectKind::File { inode }
+    }
+
+    /// The mapping of the kernel image or of a module.
+    pub(super) fn kernel_mapping(&mut self, map: &Mmap) -> Option<Mapping> {
+        let mut end = map.start.saturating_add(map.len);
+        let (path, kind) = if map.path.starts_with(&KERNEL[..KERNEL.len() - 1]) {
+            let symbol = map.path.get(KERNEL.len()..).unwrap_or_default();
+            let anchor = (!symbol.is_empty() && map.pgoff != 0).then(|| (symbol.into(), map.pgoff));
+            if end == 0 {
+                end = u64::MAX;
+            }
+            (KERNEL, ObjectKind::Kernel { anchor })
+        } else if matches!(map.path.first(), Some(b'/' | b'[')) {
+            (map.path, ObjectKind::Module { start: map.start })
+        } else {
+            return None;
+        };
+        let object = self.intern(ObjectKey {
+            path: path.into(),
+            identity: map.identity(),
+            kind,
+        });
+        Some(Mapping {
+            start: map.start,
+            end,
+            object,
+            bias: 0,
+        })
+    }
+}
+
+/// Keeps a path's value only while every sighting gives the same one.
+fn agree<T: Copy + PartialEq>(values: &mut FxHashMap<Name, Option<T>>, path: Name, value: T) {
+    let known = values.entry(path).or_insert(Some(value));
+    *known = known.filter(|known| *known == value);
+}

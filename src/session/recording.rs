@@ -1,0 +1,139 @@
+//! What is known about a recording apart from its samples.
+
+use std::collections::BTreeMap;
+
+use crate::base::Arch;
+use crate::format::{Endian, EventTable, Features, FileHeader, Malformed, RawRecord, SampleId};
+
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    /// What to call it in messages.
+    pub name: String,
+    /// When the file was last written.
+    pub modified: Option<std::time::SystemTime>,
+    /// `None` in pipe mode.
+    pub file_header: Option<FileHeader>,
+    pub endian: Endian,
+    pub events: EventTable,
+    pub features: Features,
+    pub tally: Tally,
+}
+
+/// What the scan has seen so far.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// The number of records of each type other than samples.
+    pub records: BTreeMap<u32, u64>,
+    /// The number of sample records of each event.
+    pub samples: Vec<u64>,
+    /// Samples whose id belongs to no event.
+    pub strays: u64,
+    /// The times of the first and last samples.
+    pub sample_times: Option<(u64, u64)>,
+    /// Records of any type that a full ring dropped.
+    pub ring_losses: u64,
+    /// Samples that events say they lost. These include those of full rings.
+    pub sample_losses: u64,
+    pub throttles: u64,
+    /// Bytes of hardware trace, which we do not decode.
+    pub aux_bytes: u64,
+    /// Our recorder began it and has not ended it.
+    pub unfinished: bool,
+    /// The first damage found.
+    pub damage: Option<Damage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Damage {
+    pub offset: u64,
+    pub kind: DamageKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum DamageKind {
+    #[error("it is cut short")]
+    Cut,
+    #[error("its recorder did not finish it")]
+    Unfinished,
+    #[error("a record is corrupt")]
+    BadRecord,
+    #[error("a sample belongs to no event")]
+    Stray,
+    #[error("its compressed data is corrupt")]
+    BadCompression,
+    #[error("its description of the machine and its build-ids is missing or corrupt")]
+    BadFeatures,
+}
+
+impl Recording {
+    pub fn arch(&self) -> Arch {
+        // Pipes of old did not say, and were read where they were made.
+        self.features
+            .arch
+            .as_ref()
+            .map_or(Arch::host(), |arch| Arch::from_machine(arch))
+    }
+
+    /// Who, when and where, for a record other than a sample.
+    pub fn trailer_of(&self, raw: RawRecord) -> Result<SampleId, Malformed> {
+        // A wrong id on a side-band record is no reason to lose a mapping.
+        match self.events.get(self.events.event_of(raw).unwrap_or(0)) {
+            Some(event) => SampleId::decode_trailer(raw, &event.attr),
+            None => Ok(SampleId::default()),
+        }
+    }
+
+    /// What the reader should be told about the file itself.
+    pub fn notices(&self) -> Vec<String> {
+        let (name, tally) = (&self.name, &self.tally);
+        let mut notices = Vec::new();
+        if let Some(Damage { offset, kind }) = tally.damage {
+            notices.push(format!(
+                "Warning: {name} is damaged at offset {offset}: {kind}. Every whole record was used; copy or record it again for the rest."
+            ));
+        } else if tally.unfinished {
+            notices.push(format!(
+                "{name} is still being written, or its recorder was killed. All that was written is whole."
+            ));
+        }
+        if let lost @ 1.. = tally.lost() {
+            let share = 100.0 * lost as f64 / (lost as f64 + tally.sample_count() as f64);
+            notices.push(format!(
+                "{lost} samples ({share:.2}%) were lost while recording; record with a larger -m or a lower -F."
+            ));
+        }
+        if tally.throttles > 0 {
+            notices.push(format!(
+                "The kernel throttled sampling {} times, and took no samples meanwhile; record with a lower -F.",
+                tally.throttles
+            ));
+        }
+        if tally.aux_bytes > 0 {
+            notices.push(format!(
+                "{} bytes of hardware trace (AUX data) were skipped; 'perf inject --itrace' turns them into samples.",
+                tally.aux_bytes
+            ));
+        }
+        if !self.events.is_unambiguous() {
+            notices.push(format!(
+                "The samples of {name} carry no event id, so all are counted under its first event."
+            ));
+        }
+        notices
+    }
+}
+
+impl Tally {
+    /// Both kinds of loss record cover the same drops, so they are never added.
+    pub fn lost(&self) -> u64 {
+        self.ring_losses.max(self.sample_losses)
+    }
+
+    pub fn sample_count(&self) -> u64 {
+        self.samples.iter().sum()
+    }
+
+    pub fn note_damage(&mut self, damage: Damage) {
+        self.damage = Some(self.damage.map_or(damage, |known| known.min(damage)));
+    }
+}

@@ -1,0 +1,275 @@
+//! Opens a file, a directory or a stream, and feeds its bytes to the scanner.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::Cause;
+use super::framer::Framer;
+use super::recording::{Damage, DamageKind, Recording};
+use super::scanner::Scanner;
+use crate::format::{FileHeader, Header, HeaderError};
+use crate::sys::mapped::Mapped;
+
+/// How much expanded or piped data makes a window.
+const WINDOW_LEN: usize = 16 << 20;
+/// Room for the run of largest records that finding the way back after damage looks at.
+const STREAM_BUFFER: usize = 512 << 10;
+/// A recorder advances its header a few times a second, so a second try nearly always holds.
+const OPEN_TRIES: usize = 8;
+
+/// One run of records, with its own zstd stream.
+pub(super) struct Source {
+    framer: Framer,
+    bytes: Bytes,
+}
+
+enum Bytes {
+    Mapped {
+        file: Arc<Mapped>,
+        rest: Range<usize>,
+    },
+    Stream {
+        file: File,
+        buffer: Vec<u8>,
+        filled: usize,
+        offset: u64,
+    },
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Progress {
+    Paused,
+    /// The stream has nothing to read for now.
+    Idle,
+    Ended,
+}
+
+/// Reads the header into `scanner`, and returns the sources of the records.
+pub(super) fn open(
+    file: File,
+    directory: Option<&Path>,
+    scanner: &mut Scanner,
+) -> Result<Vec<Source>, Cause> {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return open_stream(file, scanner);
+    }
+    scanner.recording.modified = metadata.modified().ok();
+    let mut sources = vec![open_file(&file, scanner)?];
+    match directory {
+        Some(directory) => sources.extend(thread_files(directory)?),
+        None if scanner.recording.features.directory.is_some() => {
+            return Err(Cause::PartOfDirectory);
+        }
+        None => {}
+    }
+    scanner.holds_all |= sources.len() > 1;
+    Ok(sources)
+}
+
+/// Refuses another user's file, which could name any path for us to open.
+pub(super) fn check_owner(file: &File) -> Result<(), Cause> {
+    let metadata = file.metadata()?;
+    let trusted = [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid());
+    if trusted || !metadata.is_file() {
+        Ok(())
+    } else {
+        Err(Cause::Foreign)
+    }
+}
+
+fn open_stream(mut file: File, scanner: &mut Scanner) -> Result<Vec<Source>, Cause> {
+    let mut start = Vec::new();
+    (&mut file)
+        .take(Header::PIPE_SIZE as u64)
+        .read_to_end(&mut start)?;
+    match Header::decode(&start) {
+        Ok(Header::Pipe(endian)) => {
+            scanner.recording.endian = endian;
+            // Fewer and larger reads; a refusal only costs speed.
+            let _ = rustix::pipe::fcntl_setpipe_size(&file, STREAM_BUFFER);
+            let (buffer, offset) = (vec![0; STREAM_BUFFER], start.len() as u64);
+            Ok(vec![Source::new(Bytes::Stream {
+                file,
+                buffer,
+                filled: 0,
+                offset,
+            })])
+        }
+        // File mode keeps its features at the end, and they are needed first.
+        Ok(Header::File(_)) | Err(HeaderError::Cut) => {
+            let mut copy = tempfile::tempfile()?;
+            copy.write_all(&start)?;
+            io::copy(&mut file, &mut copy)?;
+            Ok(vec![open_file(&copy, scanner)?])
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn open_file(file: &File, scanner: &mut Scanner) -> Result<Source, Cause> {
+    let mut tries = 0;
+    loop {
+        let mapped = Arc::new(Mapped::new(file)?);
+        if mapped.is_empty() {
+            return Err(Cause::Empty);
+        }
+        let header = match Header::decode(&mapped)? {
+            Header::File(header) => header,
+            Header::Pipe(endian) => {
+                scanner.recording.endian = endian;
+                return Ok(Source::mapped(mapped, Header::PIPE_SIZE..usize::MAX));
+            }
+        };
+        let mut recording = scanner.recording.clone();
+        let data = read_sections(&mapped, &header, &mut recording);
+        let settled = file.metadata()?.len() == mapped.len() as u64
+            && Header::decode(&mapped) == Ok(Header::File(header.clone()));
+        tries += 1;
+        if settled || tries == OPEN_TRIES {
+            scanner.recording = recording;
+            header
+                .events(&mapped)?
+                .into_iter()
+                .for_each(|event| scanner.add_event(event));
+            scanner.adopt_features();
+            return Ok(Source::mapped(mapped, data));
+        }
+    }
+}
+
+/// Reads the features, and returns where the records are.
+fn read_sections(file: &[u8], header: &FileHeader, recording: &mut Recording) -> Range<usize> {
+    recording.endian = header.endian;
+    recording.file_header = Some(header.clone());
+    let (len, data) = (file.len() as u64, header.data);
+    let start = data.offset.min(len) as usize;
+    let mut damaged = |offset, kind| recording.tally.note_damage(Damage { offset, kind });
+    if data.size == 0 || data.end() > len {
+        damaged(
+            len,
+            if data.size == 0 {
+                DamageKind::Unfinished
+            } else {
+                DamageKind::Cut
+            },
+        );
+        return start..file.len();
+    }
+    for (number, payload) in header.feature_sections(file) {
+        match payload.map(|payload| recording.features.decode(number, payload, header.endian)) {
+            Some(Ok(())) => {}
+            _ => damaged(data.end(), DamageKind::BadFeatures),
+        }
+    }
+    start..data.end() as usize
+}
+
+/// The files `data.N` that `perf record --threads` writes beside `data`.
+fn thread_files(directory: &Path) -> io::Result<Vec<Source>> {
+    let mut numbered = Vec::new();
+    for entry in directory.read_dir()? {
+        let path = entry?.path();
+        let number = path
+            .extension()
+            .and_then(|number| number.to_str()?.parse::<u32>().ok());
+        if let (Some(number), true) = (
+            number,
+            path.file_stem() == Some("data".as_ref()) && path.is_file(),
+        ) {
+            numbered.push((number, path));
+        }
+    }
+    numbered.sort();
+    let source = |(_, path)| {
+        Ok(Source::mapped(
+            Arc::new(Mapped::new(&File::open(path)?)?),
+            0..usize::MAX,
+        ))
+    };
+    numbered.into_iter().map(source).collect()
+}
+
+impl Source {
+    fn new(bytes: Bytes) -> Self {
+        Self {
+            framer: Framer::default(),
+            bytes,
+        }
+    }
+
+    fn mapped(file: Arc<Mapped>, range: Range<usize>) -> Self {
+        let rest = range.start..range.end.min(file.len());
+        Self::new(Bytes::Mapped { file, rest })
+    }
+
+    pub fn mapped_file(&self) -> Option<&Arc<Mapped>> {
+        match &self.bytes {
+            Bytes::Mapped { file, .. } => Some(file),
+            Bytes::Stream { .. } => None,
+        }
+    }
+
+    /// Scans until a window is full, the stream runs dry, or the source ends.
+    pub fn advance(&mut self, scanner: &mut Scanner) -> io::Result<Progress> {
+        let full = |scanner: &Scanner| scanner.fresh_len >= WINDOW_LEN;
+        let end = match &mut self.bytes {
+            Bytes::Mapped { file, rest } => {
+                let origin = (Some(&*file), rest.start as u64);
+                rest.start += self
+                    .framer
+                    .feed(scanner, &file[rest.clone()], origin, true, full)?;
+                if rest.start < rest.end {
+                    return Ok(Progress::Paused);
+                }
+                rest.end as u64
+            }
+            Bytes::Stream {
+                file,
+                buffer,
+                filled,
+                offset,
+            } => loop {
+                let read = match file.read(&mut buffer[*filled..]) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    read => read?,
+                };
+                *filled += read;
+                let used = self.framer.feed(
+                    scanner,
+                    &buffer[..*filled],
+                    (None, *offset),
+                    read == 0,
+                    |_| false,
+                )?;
+                buffer.copy_within(used..*filled, 0);
+                *filled -= used;
+                *offset += used as u64;
+                if read == 0 {
+                    break *offset;
+                } else if full(scanner) {
+                    return Ok(Progress::Paused);
+                } else if is_idle(file) {
+                    return Ok(Progress::Idle);
+                }
+            },
+        };
+        self.framer.finish(scanner, end);
+        Ok(Progress::Ended)
+    }
+}
+
+/// A writer that is merely slower than us is not idle.
+fn is_idle(stream: &File) -> bool {
+    let patience = Timespec {
+        tv_sec: 0,
+        tv_nsec: 20_000_000,
+    };
+    rustix::event::poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&patience)) == Ok(0)
+}

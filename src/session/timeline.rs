@@ -1,0 +1,428 @@
+//! Who was running, and what was mapped, at any moment.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::address_space::{AddressSpace, Mapping};
+use super::history::{History, Moment, Span};
+use super::objects::Objects;
+use crate::base::{Arch, CpuMode, JitFile, Name, ObjectId, ObjectKey, ObjectKind};
+use crate::format::{Note, Record, SampleId, Task};
+
+/// An exec maps the program, its interpreter and the vdso, each in a few pieces at most.
+const MAPPINGS_IN_EXEC: u8 = 8;
+
+/// What a side-band record does, in a form that can wait for its turn.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Map {
+        pid: u32,
+        mapping: Mapping,
+    },
+    KernelImage(Mapping),
+    /// A module or generated code, which wins over an image that claims the same addresses.
+    KernelExtra(Mapping),
+    Comm {
+        pid: u32,
+        tid: u32,
+        comm: Name,
+        exec: bool,
+    },
+    Fork {
+        task: Task,
+        synthesized: bool,
+    },
+    Exit(Task),
+}
+
+#[derive(Debug)]
+struct Thread {
+    pid: u32,
+    comm: Option<Name>,
+    exited: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Process {
+    space: AddressSpace,
+    /// While an exec is loading: the maps of its caller, and how many new ones may yet come.
+    before_exec: Option<(AddressSpace, u8)>,
+    /// When the present program started, if the recording saw it.
+    started: u64,
+    /// The first file that it mapped.
+    program: Option<ObjectId>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Kernel {
+    image: Option<Mapping>,
+    extras: AddressSpace,
+}
+
+#[derive(Debug, Default)]
+pub struct Timeline {
+    pub objects: Objects,
+    threads: FxHashMap<u32, History<Thread>>,
+    processes: FxHashMap<u32, History<Process>>,
+    kernel: History<Kernel>,
+    command_lines: FxHashMap<u32, Vec<(u64, Name)>>,
+    cgroups: FxHashMap<u64, Name>,
+    exits: VecDeque<(Moment, u32)>,
+}
+
+/// One thread's world during a [`Span`].
+#[derive(Clone, Debug)]
+pub struct View<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    span: Span,
+    comm: Option<&'a Name>,
+    process: Option<&'a Process>,
+    kernel: Option<&'a Kernel>,
+}
+
+impl Timeline {
+    /// Tells the timeline the machine's architecture, before any mapping.
+    pub fn set_arch(&mut self, arch: Arch) {
+        self.objects.arch = arch;
+    }
+
+    /// Takes in what a record says for all time, and returns what it changes at its moment.
+    pub fn read(&mut self, record: &Record) -> Option<Change> {
+        match *record {
+            Record::Mmap(ref map) => {
+                return match map.mode {
+                    CpuMode::GuestKernel | CpuMode::GuestUser => None,
+                    CpuMode::Kernel => self.objects.kernel_mapping(map).map(|mapping| {
+                        match self.objects.kind(mapping.object) {
+                            ObjectKind::Kernel { .. } => Change::KernelImage(mapping),
+                            _ => Change::KernelExtra(mapping),
+                        }
+                    }),
+                    _ => Some(Change::Map {
+                        pid: map.pid,
+                        mapping: self.objects.user_mapping(map),
+                    }),
+                };
+            }
+            Record::Ksymbol {
+                address: start,
+                len,
+                unregister,
+                name,
+                ..
+            } => {
+                let kind = ObjectKind::Generated {
+                    start,
+                    len: len.into(),
+                };
+                let object = match unregister {
+                    true => Objects::UNKNOWN,
+                    false => self.objects.intern(ObjectKey {
+                        path: name.into(),
+                        identity: None,
+                        kind,
+                    }),
+                };
+                let end = start.saturating_add(len.into());
+                return Some(Change::KernelExtra(Mapping {
+                    start,
+                    end,
+                    object,
+                    bias: 0,
+                }));
+            }
+            Record::Comm {
+                pid,
+                tid,
+                comm,
+                exec,
+            } => {
+                return Some(Change::Comm {
+                    pid,
+                    tid,
+                    comm: comm.into(),
+                    exec,
+                });
+            }
+            Record::Fork { task, synthesized } => return Some(Change::Fork { task, synthesized }),
+            Record::Exit(task) => return Some(Change::Exit(task)),
+            Record::BuildId(ref entry) => self.objects.list_build_id(entry),
+            Record::Cgroup { id, path } => _ = self.cgroups.insert(id, path.into()),
+            Record::Note(Note::JitFile {
+                pid,
+                dump,
+                ref path,
+                identity,
+            }) => {
+                let file = JitFile {
+                    path: path.clone(),
+                    identity: Some(identity),
+                };
+                self.objects.keep_jit_file(pid, dump, file);
+            }
+            Record::Note(Note::CommandLine {
+                pid,
+                time,
+                ref arguments,
+            }) => {
+                self.command_lines
+                    .entry(pid)
+                    .or_default()
+                    .push((time, arguments.clone()));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Changes must come in order of their moments.
+    pub fn apply(&mut self, moment: Moment, change: Change) {
+        match change {
+            Change::Map { pid, mapping } => self.map(moment, pid, mapping),
+            Change::KernelImage(mapping) => {
+                let kernel = self.kernel.latest().cloned().unwrap_or_default();
+                self.kernel.push(
+                    moment,
+                    Kernel {
+                        image: Some(mapping),
+                        ..kernel
+                    },
+                );
+            }
+            Change::KernelExtra(mapping) => {
+                let mut kernel = self.kernel.latest().cloned().unwrap_or_default();
+                kernel.extras.insert(mapping);
+                self.kernel.push(moment, kernel);
+            }
+            Change::Comm {
+                pid,
+                tid,
+                comm,
+                exec,
+            } => {
+                self.rename(moment, pid, tid, comm);
+                if exec {
+                    let history = self.processes.entry(pid).or_default();
+                    let before_exec = history
+                        .latest()
+                        .map(|old| (old.space.clone(), MAPPINGS_IN_EXEC));
+                    history.push(
+                        moment,
+                        Process {
+                            before_exec,
+                            started: moment.time,
+                            ..Process::default()
+                        },
+                    );
+                }
+            }
+            Change::Fork { task, synthesized } => self.fork(moment, task, synthesized),
+            // A thread is still sampled on its way out, so it keeps its name.
+            Change::Exit(task) => {
+                if let Some(thread) = self
+                    .threads
+                    .get_mut(&task.tid)
+                    .and_then(History::latest_mut)
+                {
+                    thread.exited = true;
+                }
+                self.exits.push_back((moment, task.tid));
+            }
+        }
+    }
+
+    fn map(&mut self, moment: Moment, pid: u32, mapping: Mapping) {
+        let history = self.processes.entry(pid).or_default();
+        let mut process = history.latest().cloned().unwrap_or_default();
+        let known = process.space.find(mapping.start);
+        // JITs announce the same memory again whenever they change its protection.
+        if known.is_some_and(|known| {
+            Mapping {
+                start: known.start,
+                end: known.end.max(mapping.end),
+                ..mapping
+            } == known
+        }) {
+            return;
+        }
+        process.space.insert(mapping);
+        match (self.objects.kind(mapping.object), process.program) {
+            (ObjectKind::File { .. }, None) => process.program = Some(mapping.object),
+            (ObjectKind::Jit { .. }, Some(program)) => {
+                _ = self.objects.jit_programs.insert(pid, program)
+            }
+            _ => {}
+        }
+        let exec_is_done = *self.objects.kind(mapping.object) == ObjectKind::Vdso;
+        process.before_exec = match process.before_exec {
+            Some((space, left @ 1..)) if !exec_is_done => Some((space, left - 1)),
+            _ => None,
+        };
+        history.push(moment, process);
+    }
+
+    fn rename(&mut self, moment: Moment, pid: u32, tid: u32, comm: Name) {
+        let history = self.threads.entry(tid).or_default();
+        let thread = Thread {
+            pid,
+            comm: Some(comm),
+            exited: false,
+        };
+        // The first name that a thread is given also stands for the time before it.
+        match history.latest_mut() {
+            Some(nameless @ Thread { comm: None, .. }) => *nameless = thread,
+            None if tid != 0 => history.push(Moment::default(), thread),
+            _ => history.push(moment, thread),
+        }
+    }
+
+    fn fork(&mut self, moment: Moment, task: Task, synthesized: bool) {
+        let parent = self.threads.get(&task.ptid).and_then(History::latest);
+        let comm = match parent.filter(|parent| parent.pid == task.ppid) {
+            Some(parent) => parent.comm.clone(),
+            None => (task.ptid == 0 && !synthesized).then(|| "swapper".into()),
+        };
+        let thread = Thread {
+            pid: task.pid,
+            comm,
+            exited: false,
+        };
+        self.threads
+            .entry(task.tid)
+            .or_default()
+            .push(moment, thread);
+        if task.pid != task.ppid && task.pid == task.tid {
+            let parent = self.processes.get(&task.ppid).and_then(History::latest);
+            let inherited = parent.filter(|_| !synthesized).cloned().unwrap_or_default();
+            let child = Process {
+                before_exec: None,
+                started: moment.time,
+                ..inherited
+            };
+            self.processes
+                .entry(task.pid)
+                .or_default()
+                .push(moment, child);
+        }
+    }
+
+    pub fn view(&self, pid: u32, tid: u32, moment: Moment) -> View<'_> {
+        let mut span = Moment::default()..Moment::END;
+        let thread = self
+            .threads
+            .get(&tid)
+            .and_then(|history| history.at(moment, &mut span));
+        let owner = thread
+            .filter(|_| pid == SampleId::UNKNOWN)
+            .map_or(pid, |thread| thread.pid);
+        let process = self
+            .processes
+            .get(&owner)
+            .and_then(|history| history.at(moment, &mut span));
+        let kernel = self.kernel.at(moment, &mut span);
+        View {
+            pid,
+            tid,
+            span,
+            comm: thread.and_then(|thread| thread.comm.as_ref()),
+            process,
+            kernel,
+        }
+    }
+
+    /// The newest view of each thread that has not exited.
+    pub fn live_threads(&self) -> impl Iterator<Item = View<'_>> {
+        self.threads.iter().filter_map(|(&tid, history)| {
+            let thread = history.latest().filter(|thread| !thread.exited)?;
+            Some(self.view(thread.pid, tid, Moment::END))
+        })
+    }
+
+    /// The arguments, separated by NULs, of the program that a view's process runs.
+    pub fn command_line(&self, view: &View) -> Option<&Name> {
+        let started = view.process?.started;
+        let history = self.processes.get(&view.pid)?;
+        let same_program = |time: u64| {
+            let then = history.at(
+                Moment {
+                    time,
+                    position: u64::MAX,
+                },
+                &mut view.span.clone(),
+            );
+            then.is_some_and(|process| process.started == started)
+        };
+        let lines = self.command_lines.get(&view.pid)?;
+        lines
+            .iter()
+            .find(|(time, _)| same_program(*time))
+            .map(|(_, arguments)| arguments)
+    }
+
+    pub fn cgroup_path(&self, id: u64) -> Option<&Name> {
+        self.cgroups.get(&id)
+    }
+
+    /// Drops what only earlier moments need, so that an endless stream takes bounded memory.
+    /// Takes time in proportion to the live tasks.
+    pub fn forget_before(&mut self, moment: Moment) {
+        while let Some((_, tid)) = self.exits.pop_front_if(|(exited, _)| *exited < moment) {
+            let thread = self.threads.get(&tid).and_then(History::latest);
+            let exits_again = || self.exits.iter().any(|&(_, later)| later == tid);
+            if thread.is_some_and(|thread| thread.exited) && !exits_again() {
+                self.threads.remove(&tid);
+            }
+        }
+        self.threads
+            .values_mut()
+            .for_each(|history| history.forget_before(moment));
+        let threads = self.threads.values().filter_map(History::latest);
+        let alive: rustc_hash::FxHashSet<u32> = threads.map(|thread| thread.pid).collect();
+        self.processes.retain(|pid, history| {
+            history.forget_before(moment);
+            alive.contains(pid)
+        });
+        self.command_lines.retain(|pid, _| alive.contains(pid));
+        self.kernel.forget_before(moment);
+    }
+}
+
+impl<'a> View<'a> {
+    /// Whether this view is also the one for that thread and moment.
+    #[inline]
+    pub fn covers(&self, pid: u32, tid: u32, moment: Moment) -> bool {
+        self.tid == tid && self.pid == pid && self.span.contains(&moment)
+    }
+
+    pub fn comm(&self) -> Name {
+        match (self.comm, self.tid) {
+            (Some(comm), _) => comm.clone(),
+            (None, 0) => "swapper".into(),
+            (None, tid) => format!(":{}", tid as i32).into(),
+        }
+    }
+
+    /// The maps that hold the user frames of a sample taken in `mode`.
+    #[inline]
+    pub fn user_space(&self, mode: CpuMode) -> Option<&'a AddressSpace> {
+        let process = self.process?;
+        Some(match &process.before_exec {
+            // Until an exec has loaded, the user registers are still those of its caller.
+            Some((caller, _)) if mode == CpuMode::Kernel => caller,
+            _ => &process.space,
+        })
+    }
+
+    /// The kernel, module or generated code at `address`.
+    #[inline]
+    pub fn kernel_mapping(&self, address: u64) -> Option<Mapping> {
+        let kernel = self.kernel?;
+        let extra = kernel
+            .extras
+            .find(address)
+            .filter(|extra| extra.object != Objects::UNKNOWN);
+        extra.or(kernel.image.filter(|image| image.contains(address)))
+    }
+}
