@@ -46,7 +46,6 @@ pub(super) struct SectionEntry {
     pub address: u64,
     pub size: u64,
     pub align: u64,
-    pub entry_size: u64,
     pub link: u32,
     /// Its bytes in the file, after any compression header. Empty if they are not there.
     pub stored: Range<usize>,
@@ -150,7 +149,6 @@ impl SectionEntry {
             address: header.sh_addr(endian).into(),
             size: header.sh_size(endian).into(),
             align: header.sh_addralign(endian).into(),
-            entry_size: header.sh_entsize(endian).into(),
             link: header.sh_link(endian),
             stored: stored.unwrap_or_default(),
             packing,

@@ -222,8 +222,8 @@ impl Binary {
         targets.collect()
     }
 
-    /// The size of each entry of a section, if its header says.
-    pub(crate) fn entry_size(&self, section: &str) -> Option<u64> {
-        Some(self.section_entry(section)?.entry_size).filter(|&size| size != 0)
+    /// Whether addresses are assigned only when it is loaded, as a kernel module's are.
+    pub(crate) fn is_relocatable(&self) -> bool {
+        self.headers.relocatable
     }
 }

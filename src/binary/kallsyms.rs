@@ -43,6 +43,11 @@ impl<'a> Line<'a> {
         bracketed.then(|| self.rest[self.name().len()..].trim_ascii_start())
     }
 
+    /// Arm's `$x` and `$d` only mark where code and data alternate.
+    pub fn is_mapping_symbol(&self) -> bool {
+        self.rest.starts_with(b"$")
+    }
+
     pub fn is_code(&self) -> bool {
         matches!(self.kind, b't' | b'T' | b'w' | b'W')
     }
@@ -85,12 +90,6 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = (usize, Line<'_>)> {
         let start = std::mem::replace(&mut next, end + 1);
         Some((start, Line::parse(&text[start..end])?))
     })
-}
-
-/// The address of a symbol of the kernel itself.
-pub fn address_of(text: &[u8], name: &[u8]) -> Option<u64> {
-    let found = lines(text).find(|(_, line)| line.rest == name);
-    found.map(|(_, line)| line.address)
 }
 
 /// The kernel's first symbol of code and its address, from the head of a table.

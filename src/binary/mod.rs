@@ -8,14 +8,18 @@ mod debuginfod;
 mod elf;
 mod elf_headers;
 mod elf_symbols;
+mod jitdump;
 pub mod kallsyms;
 pub mod kernel;
 mod memo;
 mod store;
+mod timeline;
 
 pub use cache::{Cache, CacheEntry, CacheError, EntryKind};
 pub use contents::{Contents, content_identity, open_regular};
 pub use elf::{Binary, BinaryError, Section};
 pub(crate) use elf_symbols::{Binding, ElfSymbol, SlotTarget, SymbolSource};
+pub use jitdump::{JitCode, JitHistory};
 pub(crate) use memo::Memo;
 pub use store::{Store, StoreOptions, Unavailable};
+pub(crate) use timeline::Timeline;

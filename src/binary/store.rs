@@ -9,7 +9,8 @@ use std::time::SystemTime;
 
 use super::debuginfod::{Artifact, Debuginfod};
 use super::{
-    Binary, BinaryError, Cache, Contents, EntryKind, Memo, content_identity, kallsyms, kernel,
+    Binary, BinaryError, Cache, Contents, EntryKind, JitHistory, Memo, content_identity, kallsyms,
+    kernel,
 };
 use crate::base::{Identity, JitFile, Name, ObjectKey, ObjectKind};
 
@@ -74,6 +75,7 @@ pub struct Store {
     by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
     by_identity: Memo<Identity, Arc<Binary>>,
     pub(super) debug_files: Memo<ObjectKey, Option<Arc<Binary>>>,
+    jit_dumps: Memo<JitFile, Option<Arc<JitHistory>>>,
 }
 
 impl Store {
@@ -85,6 +87,7 @@ impl Store {
             by_key: Memo::default(),
             by_identity: Memo::default(),
             debug_files: Memo::default(),
+            jit_dumps: Memo::default(),
         }
     }
 
@@ -233,9 +236,6 @@ impl Store {
 
     /// The kernel's symbol table, perhaps from another boot: relocate it by the key's anchor.
     pub(crate) fn kallsyms(&self, key: &ObjectKey) -> Result<Contents, Unavailable> {
-        if let Some(given) = self.given_kallsyms() {
-            return given;
-        }
         let cached = self.cached_kallsyms(key);
         if let Some(table) = cached.filter(|table| kallsyms::anchor(&table[..]).is_some()) {
             return Ok(table);
@@ -287,8 +287,33 @@ impl Store {
         self.cache.live_kallsyms().ok_or(Unavailable::HiddenKernel)
     }
 
+    /// The jitdump of a JIT object, if it has one that can be read.
+    pub fn jit_dump(&self, key: &ObjectKey) -> Option<Arc<JitHistory>> {
+        let ObjectKind::Jit {
+            dump: Some(dump), ..
+        } = &key.kind
+        else {
+            return None;
+        };
+        let parse = || JitHistory::parse(self.jit_file(dump)?).map(Arc::new);
+        self.jit_dumps.get(dump, parse)
+    }
+
+    /// The perf map file of a JIT object.
+    pub(crate) fn perf_map(&self, key: &ObjectKey) -> Option<Contents> {
+        match &key.kind {
+            ObjectKind::Jit {
+                map: Some(kept), ..
+            } => self.jit_file(kept),
+            _ => self.jit_file(&JitFile {
+                path: key.path.clone(),
+                identity: None,
+            }),
+        }
+    }
+
     /// A perf map file or a jitdump: the recorder's copy, or else the file itself.
-    pub fn jit_file(&self, file: &JitFile) -> Option<Contents> {
+    pub(super) fn jit_file(&self, file: &JitFile) -> Option<Contents> {
         let original = || Contents::open(&self.rooted(file.path.as_path())).ok();
         let Some(id) = file.identity.map(Identity::id) else {
             return original();

@@ -1,5 +1,19 @@
 //! Offsets in objects to functions, inline chains and source lines.
 
+mod answers;
+mod demangle;
+mod dwarf;
+mod elf;
+mod frame_bounds;
+mod jit;
+mod jit_hints;
+mod kernel;
+mod plt;
 mod resolved;
+mod resolver;
+mod table;
 
+pub use crate::binary::JitHistory;
+pub use demangle::demangle;
 pub use resolved::{Detail, Frame, Place, Resolved, SourceLine, Symbol, SymbolKind};
+pub use resolver::{Resolver, ResolverOptions};

@@ -1,0 +1,226 @@
+//! A jitdump: the log in which a runtime says what code it put where, and when.
+
+use std::ops::Range;
+
+use gimli::{EndianSlice, Reader, RunTimeEndian};
+use rustc_hash::FxHashMap;
+
+use super::{Contents, Timeline};
+
+const MAGIC: u32 = 0x4a69_5444;
+const HEADER_SIZE: usize = 40;
+const RECORD_HEADER_SIZE: usize = 16;
+/// Times are raw counts of the processor's cycle counter.
+const FLAG_ARCH_TIMESTAMP: u64 = 1;
+
+const CODE_LOAD: u32 = 0;
+const CODE_MOVE: u32 = 1;
+const DEBUG_INFO: u32 = 2;
+const UNWINDING_INFO: u32 = 4;
+
+/// V8 pads the header with this, and adds the size of an ELF header to the address of each line.
+const V8_PADDING: u32 = 0xdead_beef;
+const V8_LINE_BIAS: u64 = 0x40;
+
+type Input<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// All the code that a jitdump describes. An *epoch* numbers one stay of one code at one address.
+pub struct JitHistory {
+    contents: Contents,
+    endian: RunTimeEndian,
+    monotonic: bool,
+    line_bias: u64,
+    /// In order of time.
+    stays: Vec<Stay>,
+    timeline: Timeline,
+}
+
+/// Byte ranges are in the dump.
+#[derive(Clone)]
+struct Stay {
+    time: u64,
+    start: u64,
+    size: u64,
+    /// Where it was loaded, which is what its line table refers to.
+    first_start: u64,
+    name: Range<usize>,
+    code: Range<usize>,
+    lines: Range<usize>,
+    eh_frame: Range<usize>,
+}
+
+/// One function at one address.
+#[derive(Clone, Copy, Debug)]
+pub struct JitCode<'a> {
+    pub start: u64,
+    pub size: u64,
+    pub name: &'a [u8],
+    /// Its instructions.
+    pub code: &'a [u8],
+    /// Its unwind table, or nothing. It counts as lying at `start + size.next_multiple_of(8)`.
+    pub eh_frame: &'a [u8],
+}
+
+impl JitHistory {
+    /// The epoch of an address that held no known code at the time asked.
+    pub const NO_CODE: u32 = u32::MAX;
+
+    /// Reads every whole record. `None` if this is not a jitdump.
+    pub fn parse(contents: Contents) -> Option<Self> {
+        let endian = match *contents.first_chunk()? {
+            magic if magic == MAGIC.to_le_bytes() => RunTimeEndian::Little,
+            magic if magic == MAGIC.to_be_bytes() => RunTimeEndian::Big,
+            _ => return None,
+        };
+        let file = Input::new(&contents, endian);
+        let field = |offset: usize| Some(Input::new(contents.get(offset..)?, endian));
+        let header_size = field(8)?.read_u32().ok()? as usize;
+        let from_v8 = field(16)?.read_u32().ok()? == V8_PADDING;
+        let flags = field(32)?.read_u64().ok()?;
+
+        let mut parser = Parser::default();
+        let mut records = field(header_size.max(HEADER_SIZE))?;
+        while let Ok((kind, time, body)) = next_record(&mut records) {
+            // A record that is too short for its kind is skipped like one of an unknown kind.
+            let _ = parser.read(kind, time, body, file);
+        }
+        let mut stays = parser.stays;
+        stays.sort_by_key(|stay| stay.time);
+        let ranges = stays
+            .iter()
+            .map(|s| s.start..s.start.saturating_add(s.size));
+        Some(Self {
+            timeline: Timeline::new(ranges),
+            contents,
+            endian,
+            monotonic: flags & FLAG_ARCH_TIMESTAMP == 0,
+            line_bias: if from_v8 { V8_LINE_BIAS } else { 0 },
+            stays,
+        })
+    }
+
+    /// Whether its times are those of `CLOCK_MONOTONIC`.
+    pub fn is_monotonic(&self) -> bool {
+        self.monotonic
+    }
+
+    /// The epoch of the code that was at `address` at `time`, on the dump's clock.
+    pub fn epoch(&self, address: u64, time: u64) -> u32 {
+        let latest = self
+            .timeline
+            .latest(address, |n| self.stays[n].time <= time);
+        latest.map_or(Self::NO_CODE, |n| n as u32 + 1)
+    }
+
+    /// The epochs of all code that was ever at `address`.
+    pub fn epochs(&self, address: u64) -> impl Iterator<Item = u32> {
+        self.timeline.all(address).map(|n| n as u32 + 1)
+    }
+
+    fn stay(&self, epoch: u32) -> Option<&Stay> {
+        self.stays.get(epoch.checked_sub(1)? as usize)
+    }
+
+    pub fn code(&self, epoch: u32) -> Option<JitCode<'_>> {
+        let stay = self.stay(epoch)?;
+        Some(JitCode {
+            start: stay.start,
+            size: stay.size,
+            name: &self.contents[stay.name.clone()],
+            code: &self.contents[stay.code.clone()],
+            eh_frame: &self.contents[stay.eh_frame.clone()],
+        })
+    }
+
+    /// A code's line table, sorted: from each address on, the file and the line.
+    pub fn lines(&self, epoch: u32) -> Vec<(u64, &[u8], u32)> {
+        let Some(stay) = self.stay(epoch) else {
+            return Vec::new();
+        };
+        let mut table = Input::new(&self.contents[stay.lines.clone()], self.endian);
+        let count = table.read_u64().unwrap_or(0);
+        let shift = (stay.start.wrapping_sub(stay.first_start)).wrapping_sub(self.line_bias);
+        let mut file: &[u8] = b"";
+        let mut next = || {
+            let (address, line) = (table.read_u64()?, table.read_u32()?);
+            table.skip(4)?;
+            match table.read_null_terminated_slice()?.slice() {
+                b"\xff" => {}
+                other => file = other,
+            }
+            gimli::Result::Ok((address.wrapping_add(shift), file, line))
+        };
+        let mut lines: Vec<_> = (0..count).map_while(|_| next().ok()).collect();
+        lines.sort_by_key(|&(address, ..)| address);
+        lines
+    }
+}
+
+fn next_record<'a>(records: &mut Input<'a>) -> gimli::Result<(u32, u64, Input<'a>)> {
+    let (kind, size, time) = (
+        records.read_u32()?,
+        records.read_u32()?,
+        records.read_u64()?,
+    );
+    let body = records.split((size as usize).wrapping_sub(RECORD_HEADER_SIZE))?;
+    Ok((kind, time, body))
+}
+
+#[derive(Default)]
+struct Parser {
+    stays: Vec<Stay>,
+    /// The first stay of each code, by the runtime's number for it.
+    by_index: FxHashMap<u64, usize>,
+    /// Line tables, by address, and an unwind table: each comes before the load of its code.
+    lines: FxHashMap<u64, Range<usize>>,
+    eh_frame: Range<usize>,
+}
+
+impl Parser {
+    fn read(&mut self, kind: u32, time: u64, mut body: Input, file: Input) -> gimli::Result<()> {
+        let place = |part: Input| part.offset_from(file)..part.offset_from(file) + part.len();
+        match kind {
+            CODE_LOAD => {
+                body.skip(16)?;
+                let (start, size, index) = (body.read_u64()?, body.read_u64()?, body.read_u64()?);
+                let name = place(body.read_null_terminated_slice()?);
+                self.by_index.insert(index, self.stays.len());
+                self.stays.push(Stay {
+                    time,
+                    start,
+                    size,
+                    first_start: start,
+                    name,
+                    // Padding, if there is any, follows the code.
+                    code: body.split(size as usize).map(place).unwrap_or_default(),
+                    lines: self.lines.remove(&start).unwrap_or_default(),
+                    eh_frame: std::mem::take(&mut self.eh_frame),
+                });
+            }
+            CODE_MOVE => {
+                body.skip(24)?;
+                let (start, size, index) = (body.read_u64()?, body.read_u64()?, body.read_u64()?);
+                if let Some(&loaded) = self.by_index.get(&index) {
+                    let loaded = self.stays[loaded].clone();
+                    self.stays.push(Stay {
+                        time,
+                        start,
+                        size,
+                        ..loaded
+                    });
+                }
+            }
+            DEBUG_INFO => {
+                let address = body.read_u64()?;
+                self.lines.insert(address, place(body));
+            }
+            UNWINDING_INFO => {
+                let (size, header_size) = (body.read_u64()?, body.read_u64()?);
+                body.skip(8)?;
+                self.eh_frame = place(body.split(size.wrapping_sub(header_size) as usize)?);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Collects what each kind of object knows about its places into a [`Resolved`].
+
+use std::borrow::Cow;
+
+use rayon::prelude::*;
+
+use super::{Frame, Resolved, SourceLine, Symbol, SymbolKind, demangle};
+use crate::base::{Interner, Name};
+
+/// Demangling fewer names than this is quicker than waking another thread.
+const NAMES_PER_TASK: usize = 128;
+
+/// A [`Symbol`] whose name is still as the file spells it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Function<'a> {
+    pub name: Cow<'a, [u8]>,
+    pub kind: SymbolKind,
+    pub start: u64,
+    pub size: u64,
+}
+
+impl<'a> Function<'a> {
+    pub(super) fn named(name: impl Into<Cow<'a, [u8]>>, start: u64, size: u64) -> Self {
+        let (name, kind) = (name.into(), SymbolKind::Named);
+        Self {
+            name,
+            kind,
+            start,
+            size,
+        }
+    }
+
+    pub(super) fn contains(&self, position: u64) -> bool {
+        position.wrapping_sub(self.start) < self.size
+    }
+}
+
+/// A file and a line.
+pub(super) type Source<'a> = Option<(&'a [u8], u32)>;
+
+/// Takes the frames of each place in turn, innermost first.
+#[derive(Default)]
+pub(super) struct Answers<'a> {
+    functions: Interner<Function<'a>>,
+    files: Interner<&'a [u8]>,
+    frames: Vec<Frame>,
+    ends: Vec<u32>,
+    some_unnamed: bool,
+}
+
+impl<'a> Answers<'a> {
+    pub(super) fn add_inlined(&mut self, name: &'a [u8], source: Source<'a>) {
+        let kind = SymbolKind::Inlined;
+        self.add_frame(
+            Function {
+                kind,
+                ..Function::named(name, 0, 0)
+            },
+            source,
+        );
+    }
+
+    /// Ends a place with its real function, if that is known.
+    pub(super) fn end_place(&mut self, function: Option<Function<'a>>, source: Source<'a>) {
+        self.some_unnamed |= function
+            .as_ref()
+            .is_none_or(|f| f.kind != SymbolKind::Named);
+        if let Some(function) = function {
+            self.add_frame(function, source);
+        }
+        self.ends.push(self.frames.len() as u32);
+    }
+
+    fn add_frame(&mut self, function: Function<'a>, source: Source<'a>) {
+        let symbol = self.functions.insert_full(function).0 as u32;
+        let source = source.map(|(file, line)| SourceLine {
+            file: self.files.insert_full(file).0 as u32,
+            line,
+        });
+        self.frames.push(Frame { symbol, source });
+    }
+
+    /// `why_unnamed` is asked only if a place has no name.
+    pub(super) fn finish(
+        mut self,
+        demangled: bool,
+        why_unnamed: impl FnOnce() -> String,
+    ) -> Resolved {
+        let spell = |function: &Function| Symbol {
+            name: match demangled {
+                true => Name::from(&*demangle(&function.name)),
+                false => Name::from(&*function.name),
+            },
+            kind: function.kind,
+            start: function.start,
+            size: function.size,
+        };
+        let functions: Vec<_> = self.functions.iter().collect();
+        let spelled: Vec<_> = match functions.len() < 2 * NAMES_PER_TASK {
+            true => functions.into_iter().map(spell).collect(),
+            false => (functions.into_par_iter().with_min_len(NAMES_PER_TASK))
+                .map(spell)
+                .collect(),
+        };
+        // Overloads and instances that were inlined differ only in what demangling drops.
+        let mut symbols = Interner::default();
+        let numbers: Vec<_> = spelled
+            .into_iter()
+            .map(|s| symbols.insert_full(s).0)
+            .collect();
+        for frame in &mut self.frames {
+            frame.symbol = numbers[frame.symbol as usize] as u32;
+        }
+        Resolved {
+            symbols: symbols.into_iter().collect(),
+            files: self.files.into_iter().map(Name::from).collect(),
+            frames: self.frames,
+            ends: self.ends,
+            why_unnamed: self.some_unnamed.then(why_unnamed),
+        }
+    }
+}
+
+impl<'a> FromIterator<Option<Function<'a>>> for Answers<'a> {
+    fn from_iter<I: IntoIterator<Item = Option<Function<'a>>>>(functions: I) -> Self {
+        let mut answers = Self::default();
+        for function in functions {
+            answers.end_place(function, None);
+        }
+        answers
+    }
+}

@@ -1,0 +1,104 @@
+//! Spells C++ and Rust symbols as perf does.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use cpp_demangle::{DemangleOptions, ParseOptions};
+
+/// Substitutions let a short symbol expand without bound.
+const MAX_LEN: usize = 64 << 10;
+const MAX_DEPTH: u32 = 256;
+
+/// C++ without parameters, and Rust without its hash. Any other name is returned as it is.
+pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
+    if !matches!(symbol, [b'_', b'Z' | b'R', ..]) {
+        return symbol.into();
+    }
+    // A version or `@plt` is no part of the mangling.
+    let (name, suffix) = symbol.split_at(memchr::memchr(b'@', symbol).unwrap_or(symbol.len()));
+    let spelled = str::from_utf8(name)
+        .ok()
+        .and_then(|name| rust(name).or_else(|| cpp(name)));
+    spelled.map_or(symbol.into(), |name| {
+        [name.as_bytes(), suffix].concat().into()
+    })
+}
+
+fn rust(symbol: &str) -> Option<String> {
+    // But for the hash at its end, a legacy symbol is also valid C++.
+    let is_hash = |(at, _): (usize, &str)| {
+        let hash = symbol.as_bytes().get(at + 3..at + 20);
+        matches!(hash, Some([digits @ .., b'E']) if digits.iter().all(u8::is_ascii_hexdigit))
+    };
+    if !symbol.starts_with("_R") && !symbol.rmatch_indices("17h").any(is_hash) {
+        return None;
+    }
+    let mut text = Bounded::default();
+    write!(text, "{:#}", rustc_demangle::try_demangle(symbol).ok()?).ok()?;
+    Some(text.0)
+}
+
+fn cpp(symbol: &str) -> Option<String> {
+    // Parts and clones such as `.cold` and `.isra.0` take their function's name.
+    let symbol = symbol.split('.').next()?;
+    let options = ParseOptions::default().recursion_limit(MAX_DEPTH);
+    let parsed = cpp_demangle::Symbol::new_with_options(symbol.as_bytes(), &options).ok()?;
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let mut text = Bounded::default();
+    (parsed.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH))).ok()?;
+    Some(text.0)
+}
+
+#[derive(Default)]
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_LEN {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mangled_names_change() {
+        for (symbol, spelled) in [
+            ("f", "f"),
+            ("Ss", "Ss"),
+            ("RNvC1a1b", "RNvC1a1b"),
+            ("_Zorro", "_Zorro"),
+            ("leaf.cold", "leaf.cold"),
+            ("_Z4leafi.isra.0", "leaf"),
+            ("_Znwm@plt", "operator new@plt"),
+            ("_ZNK3Box3getEv", "Box::get"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZN12_GLOBAL__N_14workEv", "(anonymous namespace)::work"),
+            ("_ZN12_GLOBAL__N_15tableE", "(anonymous namespace)::table"),
+            (
+                "_ZN4core3fmt5write17h0123456789abcdefE.llvm.42",
+                "core::fmt::write",
+            ),
+            ("_RNvCs15kBYyAo9fc_7mycrate7example", "mycrate::example"),
+        ] {
+            assert_eq!(demangle(symbol.as_bytes()), spelled.as_bytes(), "{symbol}");
+        }
+    }
+
+    #[test]
+    fn names_that_explode_stay_mangled() {
+        let doubling: String = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+            .chars()
+            .map(|n| format!("S_IS{n}_S{n}_E"))
+            .collect();
+        let bomb = format!("_Z1fIS_IiiE{doubling}Evv");
+        let deep = format!("_Z1fI{}iEvv", "P".repeat(50_000));
+        for symbol in [bomb, deep] {
+            assert!(demangle(symbol.as_bytes()) == symbol.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Names in an ELF file: a program, a library, the vdso, a module or vmlinux.
+
+use std::sync::{Arc, OnceLock};
+
+use super::answers::{Answers, Function};
+use super::dwarf::{Chain, DebugInfo};
+use super::frame_bounds::FrameBounds;
+use super::plt::Plt;
+use super::table::{Found, SymbolTable};
+use super::{Detail, Place, SymbolKind};
+use crate::base::{ObjectKey, ObjectKind};
+use crate::binary::{Binary, Store};
+
+/// How the offsets of places become the file's addresses.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Layout {
+    /// They are file offsets.
+    Segments,
+    /// They are addresses, moved by this much.
+    Slid(u64),
+}
+
+pub(super) struct ElfNames {
+    binary: Arc<Binary>,
+    symbols: SymbolTable,
+    stripped: bool,
+    plt: Plt,
+    bounds: OnceLock<FrameBounds>,
+    debug_info: OnceLock<Option<DebugInfo>>,
+}
+
+impl ElfNames {
+    pub(super) fn new(store: &Store, key: &ObjectKey, binary: Arc<Binary>) -> Self {
+        let stripped = !binary.has_section(".symtab");
+        let debug_file = stripped.then(|| store.debug_file(key)).flatten();
+        let debug_file = debug_file.filter(|file| file.has_section(".symtab"));
+        let stripped = stripped && debug_file.is_none();
+        let mini = || stripped.then(|| binary.mini_debug_info()).flatten();
+        let companion = debug_file.or_else(|| mini().map(Arc::new));
+        Self {
+            symbols: SymbolTable::new(&binary, companion, stripped),
+            stripped,
+            plt: Plt::new(&binary),
+            binary,
+            bounds: OnceLock::new(),
+            debug_info: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
+        self.symbols.address_of(name)
+    }
+
+    pub(super) fn shrank(&self) -> bool {
+        let debug_info = self.debug_info.get().and_then(Option::as_ref);
+        self.symbols.shrank() || debug_info.is_some_and(DebugInfo::shrank)
+    }
+
+    pub(super) fn addresses(&self, places: &[Place], layout: Layout) -> Vec<Option<u64>> {
+        let address = |place: &Place| match layout {
+            Layout::Segments => self.binary.address_of(place.offset),
+            Layout::Slid(slide) => Some(place.offset.wrapping_sub(slide)),
+        };
+        places.iter().map(address).collect()
+    }
+
+    /// What DWARF says about each address. Empty if there is none, or none is wanted.
+    pub(super) fn chains(
+        &self,
+        store: &Store,
+        key: &ObjectKey,
+        addresses: &[Option<u64>],
+        detail: Detail,
+    ) -> Vec<Chain> {
+        // A module's DWARF is not usable until it is relocated.
+        if detail == Detail::default() || self.binary.is_relocatable() {
+            return Vec::new();
+        }
+        let debug_info = self.debug_info.get_or_init(|| {
+            let file = match self.binary.has_section(".debug_info") {
+                true => Arc::clone(&self.binary),
+                false => store.debug_file(key)?,
+            };
+            DebugInfo::new(store, key, file)
+        });
+        let chains = debug_info
+            .as_ref()
+            .map(|info| info.chains(store, key, addresses, detail));
+        chains.unwrap_or_default()
+    }
+
+    pub(super) fn answer<'a>(
+        &'a self,
+        places: &[Place],
+        addresses: &[Option<u64>],
+        chains: &'a [Chain],
+    ) -> Answers<'a> {
+        let mut answers = Answers::default();
+        let mut last = None;
+        for (index, (place, &address)) in places.iter().zip(addresses).enumerate() {
+            let function = address.and_then(|address| {
+                let mut function = self.function_at(address, &mut last)?;
+                function.start = place.offset.wrapping_sub(address - function.start);
+                Some(function)
+            });
+            let chain = chains.get(index).and_then(|chain| chain.split_last());
+            let (Some(mut function), Some((outer, inlined))) = (function.clone(), chain) else {
+                answers.end_place(function, None);
+                continue;
+            };
+            for link in inlined {
+                if let Some(name) = &link.function {
+                    answers.add_inlined(name, link.source());
+                }
+            }
+            if let (SymbolKind::Nameless, Some(name)) = (function.kind, &outer.function) {
+                function = Function::named(name.as_bytes(), function.start, function.size);
+            }
+            answers.end_place(Some(function), outer.source());
+        }
+        answers
+    }
+
+    /// `last` remembers the previous search and its address, as neighbours share a function.
+    fn function_at<'a>(
+        &'a self,
+        address: u64,
+        last: &mut Option<(u64, Found<'a>)>,
+    ) -> Option<Function<'a>> {
+        if let Some(stub) = self.plt.find(address, &self.binary, &self.symbols) {
+            return Some(stub);
+        }
+        if !matches!(last, Some((from, found)) if (*from..found.holds_until).contains(&address)) {
+            *last = self.symbols.find(address).map(|found| (address, found));
+        }
+        let found = last.as_ref().map(|(_, found)| found);
+        if let Some(found) = found.filter(|found| found.sized) {
+            return Some(found.function.clone());
+        }
+        let bounds = self.bounds.get_or_init(|| FrameBounds::new(&self.binary));
+        let bounds = bounds.find(address);
+        // A sizeless symbol does not reach into another function, nor past code that was stripped.
+        let label = found
+            .map(|found| &found.function)
+            .filter(|label| match bounds {
+                Some(bounds) => bounds.start <= label.start,
+                None => !self.stripped,
+            });
+        label.cloned().or_else(|| {
+            let (start, end) = (bounds?.start, bounds?.end);
+            let function =
+                Function::named(format!("{start:#018x}").into_bytes(), start, end - start);
+            Some(Function {
+                kind: SymbolKind::Nameless,
+                ..function
+            })
+        })
+    }
+
+    pub(super) fn why_unnamed(&self, key: &ObjectKey) -> String {
+        let why = match (self.stripped, &key.kind) {
+            (true, ObjectKind::Vdso) => "the kernel strips its vdso of all but the entry points",
+            (true, _) => {
+                "it is stripped; install its debug symbols (a -dbgsym, -dbg or -debuginfo \
+                 package), or set DEBUGINFOD_URLS"
+            }
+            (false, _) => "no symbol covers these addresses; link without discarding local symbols",
+        };
+        why.to_owned()
+    }
+}

@@ -1,0 +1,54 @@
+//! What each runtime needs in order to name its generated code.
+
+/// The start of a program's name, and what to do.
+const REMEDIES: [(&str, &str); 15] = [
+    (
+        "node",
+        "run node with --perf-basic-prof (or --perf-prof, for lines too)",
+    ),
+    ("deno", "run deno with --v8-flags=--perf-basic-prof"),
+    (
+        "chrom",
+        "run it with --no-sandbox --js-flags=--perf-basic-prof",
+    ),
+    (
+        "electron",
+        "run it with --no-sandbox --js-flags=--perf-basic-prof",
+    ),
+    ("java", JAVA),
+    (
+        "python",
+        "run python with -X perf (or -X perf_jit, if it has no frame pointers)",
+    ),
+    ("dotnet", "set DOTNET_PerfMapEnabled=1"),
+    ("ruby", "run ruby with --yjit-perf"),
+    ("beam", "run erl with +JPperf true"),
+    ("julia", "set ENABLE_JITPROFILING=1"),
+    ("php", "run php with -d opcache.jit_debug=16"),
+    ("postgres", "set jit_profiling_support = on"),
+    ("qemu", "run qemu with -perfmap"),
+    ("wasmtime", "run wasmtime with --profile=perfmap"),
+    ("luajit", "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"),
+];
+
+const JAVA: &str = "run java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions \
+                    -XX:+DumpPerfMapAtExit (or run `jcmd PID Compiler.perfmap`)";
+
+pub(super) fn for_no_map(program: &[u8]) -> &'static str {
+    let known = REMEDIES
+        .iter()
+        .find(|(name, _)| program.starts_with(name.as_bytes()));
+    known.map_or(
+        "have the runtime write a perf map file or a jitdump",
+        |&(_, remedy)| remedy,
+    )
+}
+
+pub(super) fn for_partial_map(program: &[u8]) -> String {
+    let why = match program {
+        b"java" => "; it lists only the code that was live when it was written",
+        [b'n', b'o', b'd', b'e', ..] => "; --perf-basic-prof, without -only-functions, lists all",
+        _ => "",
+    };
+    format!("its perf map file does not list these addresses{why}")
+}
