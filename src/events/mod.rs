@@ -1,1 +1,31 @@
-//! The event grammar, PMU discovery, and opening events with fallbacks.
+//! What to count or sample, on whom, and the one path that opens it.
+//!
+//! A [`Selection`] holds events written in perf's grammar, a [`Target`] holds CPUs and threads, and
+//! [`open`] joins the two.
+
+mod error;
+mod event;
+mod fallback;
+mod generic;
+mod kernel;
+mod modifiers;
+mod open;
+mod opened;
+mod pmu;
+mod refusal;
+mod resolve;
+mod selection;
+mod syntax;
+mod target;
+mod terms;
+mod tracepoint;
+mod vendor;
+
+pub use error::{Error, SelectorError};
+pub use event::{Clock, Cpus, Event, Rate, Role, Source, Terms, Tracepoint};
+pub use open::{Purpose, open};
+pub use opened::{Instance, OpenEvent, Opened};
+pub use selection::Selection;
+pub use target::{Target, Tasks, Thread};
+
+pub use crate::sys::event_fd::Reading;

@@ -1,0 +1,234 @@
+//! The calls that open one event on each of a target's CPUs and threads.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use crate::format::{Attr, Flag, event_kind, read_bit};
+use crate::sys::child::raise_open_file_limit;
+use crate::sys::event_fd::{EventFd, Subject};
+use crate::sys::sysfs::{Sysfs, cgroup_root};
+
+use super::error::Error;
+use super::event::{Cpus, Event};
+use super::generic::software;
+use super::open::Purpose;
+use super::opened::{Instance, OpenEvent};
+use super::target::{Target, Tasks, Thread};
+
+/// Descriptors that a command needs beside its events.
+const OTHER_FDS: u64 = 16;
+
+/// [`EventFd::open`], or a test's imitation of another kernel.
+pub type Syscall<'a> =
+    &'a dyn Fn(&Attr, Subject, Option<u32>, Option<&EventFd>) -> io::Result<EventFd>;
+
+type Place = (Option<Thread>, Option<u32>);
+
+pub struct Kernel<'a> {
+    target: &'a Target,
+    purpose: Purpose,
+    syscall: Syscall<'a>,
+    /// All that will be opened.
+    selected: &'a [Event],
+    fd_limit: u64,
+}
+
+impl<'a> Kernel<'a> {
+    pub fn new(
+        target: &'a Target,
+        purpose: Purpose,
+        syscall: Syscall<'a>,
+        selected: &'a [Event],
+    ) -> Self {
+        Self {
+            target,
+            purpose,
+            syscall,
+            selected,
+            fd_limit: raise_open_file_limit(),
+        }
+    }
+
+    pub fn is_per_cpu(&self, event: &Event) -> bool {
+        self.target.tasks == Tasks::All || matches!(event.cpus, Cpus::Shared(_))
+    }
+
+    /// Sorted, so that a member finds its leader's instance by search.
+    pub fn places(&self, event: &Event) -> Vec<Place> {
+        let Target {
+            cpus,
+            online,
+            threads,
+            ..
+        } = self.target;
+        let everywhere = cpus == online;
+        let mut cpus: Vec<_> = match &event.cpus {
+            Cpus::All => cpus.iter().map(Some).collect(),
+            Cpus::Only(own) => cpus.iter().filter(|&c| own.contains(c)).map(Some).collect(),
+            Cpus::Shared(own) => {
+                // Any CPU of a socket stands for that socket's PMU.
+                let sysfs = Sysfs::system();
+                let socket = |cpu| sysfs.topology(cpu).socket;
+                let wanted = |&c: &u32| everywhere || cpus.iter().any(|t| socket(t) == socket(c));
+                own.iter().filter(wanted).map(Some).collect()
+            }
+        };
+        if self.is_per_cpu(event) {
+            return cpus.into_iter().map(|cpu| (None, cpu)).collect();
+        }
+        if self.purpose == Purpose::Counting && everywhere {
+            cpus = vec![None];
+        }
+        let of_thread = |&thread| cpus.iter().map(move |&cpu| (Some(thread), cpu));
+        threads.iter().flat_map(of_thread).collect()
+    }
+
+    pub fn open_places(
+        &self,
+        event: &Event,
+        leader: Option<&OpenEvent>,
+    ) -> Result<io::Result<Vec<Instance>>, Error> {
+        let cgroup = self.open_cgroup(event)?;
+        let places = self.places(event);
+        let mut instances = Vec::with_capacity(places.len());
+        let mut skipped_for = None;
+        for &(thread, cpu) in &places {
+            let leader = match leader.map(|leader| instance_at(leader, (thread, cpu))) {
+                Some(None) => continue,
+                found => found.flatten(),
+            };
+            let subject = match (thread, &cgroup) {
+                (Some(thread), _) => Subject::Thread(thread.tid),
+                (None, Some(dir)) => Subject::Cgroup(dir.as_fd()),
+                (None, None) => Subject::Everything,
+            };
+            match self.open_fd(event, subject, cpu, leader)? {
+                Ok(fd) => instances.push(Instance {
+                    cpu,
+                    thread,
+                    id: fd.id()?,
+                    fd,
+                }),
+                Err(cause) if self.can_skip(&cause, event, cpu) => skipped_for = Some(cause),
+                Err(cause) => return Ok(Err(cause)),
+            }
+        }
+        if !instances.is_empty() {
+            return Ok(Ok(instances));
+        }
+        let no_threads = self.target.threads.is_empty() && !self.is_per_cpu(event);
+        match skipped_for {
+            Some(cause) if cause.raw_os_error() != Some(libc::ESRCH) => Ok(Err(cause)),
+            None if !no_threads => Ok(Err(io::Error::from_raw_os_error(libc::ENODEV))),
+            _ => Err(Error::NoSuchTask(self.target.tasks.describe())),
+        }
+    }
+
+    fn open_fd(
+        &self,
+        event: &Event,
+        subject: Subject,
+        cpu: Option<u32>,
+        leader: Option<&EventFd>,
+    ) -> Result<io::Result<EventFd>, Error> {
+        let result = (self.syscall)(&event.attr, subject, cpu, leader);
+        match (&result, &event.filter) {
+            (Err(cause), _) if cause.raw_os_error() == Some(libc::EMFILE) => {
+                let each = self.selected.iter().map(|e| self.places(e).len() as u64);
+                let (needed, limit) = (OTHER_FDS + each.sum::<u64>(), self.fd_limit);
+                return Err(Error::TooManyFds { needed, limit });
+            }
+            (Ok(fd), Some(filter)) => fd.set_filter(filter).map_err(|cause| Error::Filter {
+                event: event.name.clone(),
+                filter: filter.clone(),
+                cause,
+            })?,
+            _ => {}
+        }
+        Ok(result)
+    }
+
+    /// Threads exit and CPUs go offline while we open; and a user's setuid processes are closed to us.
+    fn can_skip(&self, cause: &io::Error, event: &Event, cpu: Option<u32>) -> bool {
+        match (cause.raw_os_error(), cpu) {
+            (Some(libc::ESRCH), _) => true,
+            (Some(libc::ENODEV), Some(cpu)) => Sysfs::system()
+                .online_cpus()
+                .is_ok_and(|online| !online.contains(cpu)),
+            (Some(libc::EACCES), _) => {
+                matches!(self.target.tasks, Tasks::User(_)) && event.attr.has(Flag::ExcludeKernel)
+            }
+            _ => false,
+        }
+    }
+
+    fn open_cgroup(&self, event: &Event) -> Result<Option<File>, Error> {
+        let Some(name) = &event.cgroup else {
+            return Ok(None);
+        };
+        if self.target.tasks != Tasks::All {
+            let message = "cgroups are watched on whole CPUs; add -a or -C";
+            return Err(Error::Misuse(message.into()));
+        }
+        let root = cgroup_root().ok_or(io::Error::other("no cgroup filesystem is mounted"));
+        let dir = root.and_then(|root| File::open(root.join(name.trim_start_matches('/'))));
+        let name = name.clone();
+        dir.map(Some).map_err(|cause| Error::Cgroup { name, cause })
+    }
+
+    /// Tries an attr's settings on the dummy event, to tell an old kernel from a lacking PMU.
+    pub fn kernel_accepts(&self, attr: &Attr) -> bool {
+        let mut probe = Attr {
+            kind: event_kind::SOFTWARE,
+            config: software::DUMMY,
+            ..attr.clone()
+        };
+        probe.set(Flag::Disabled, true);
+        let result = (self.syscall)(&probe, Subject::Thread(0), None, None);
+        let errno = result.err().and_then(|cause| cause.raw_os_error());
+        !matches!(errno, Some(libc::EINVAL | libc::E2BIG))
+    }
+
+    /// The kernel accepts some groups that never get their counters, as when the NMI watchdog
+    /// holds one. So run a copy of the group, long enough for it to get a turn.
+    pub fn can_schedule(&self, group: &[OpenEvent]) -> bool {
+        const PATIENCE: Duration = Duration::from_millis(50);
+        use event_kind::{BREAKPOINT, SOFTWARE, TRACEPOINT};
+        let events = group.iter().map(|open| &open.event);
+        let limited = |e: &&Event| ![SOFTWARE, TRACEPOINT, BREAKPOINT].contains(&e.attr.kind);
+        let mut copies: Vec<EventFd> = Vec::new();
+        for event in events.filter(limited) {
+            let mut attr = event.attr.clone();
+            (attr.sample_type, attr.sample_period) = (0, 0);
+            attr.read_format = read_bit::TIME_ENABLED | read_bit::TIME_RUNNING;
+            attr.set(Flag::Disabled, copies.is_empty());
+            let (subject, cpu) = match &event.cpus {
+                Cpus::All => (Subject::Thread(0), None),
+                Cpus::Only(own) | Cpus::Shared(own) => (Subject::Everything, own.iter().next()),
+            };
+            match (self.syscall)(&attr, subject, cpu, copies.first()) {
+                Ok(copy) => copies.push(copy),
+                Err(_) => return true,
+            }
+        }
+        let Some(leader) = copies.first().filter(|leader| leader.enable().is_ok()) else {
+            return true;
+        };
+        let deadline = Instant::now() + 20 * PATIENCE;
+        while let Ok(reading) = leader.read() {
+            let waited = Duration::from_nanos(reading.enabled) > PATIENCE;
+            if reading.running > 0 || waited || Instant::now() > deadline {
+                return reading.running > 0;
+            }
+        }
+        true
+    }
+}
+
+fn instance_at(event: &OpenEvent, place: Place) -> Option<&EventFd> {
+    let instances = &event.instances;
+    let found = instances.binary_search_by_key(&place, |instance| (instance.thread, instance.cpu));
+    Some(&instances[found.ok()?].fd)
+}

@@ -1,0 +1,80 @@
+use std::io;
+
+use crate::format::Flag;
+use crate::sys::event_fd::{EventFd, Reading};
+
+use super::event::{Event, Role};
+use super::target::Thread;
+
+/// Events that are open, and disabled until [`Opened::start`] or the workload's exec.
+#[derive(Debug, Default)]
+pub struct Opened {
+    /// In the selection's order.
+    pub events: Vec<OpenEvent>,
+    /// What the user must be told of the fallbacks that were taken, a line each.
+    pub notices: Vec<String>,
+    /// What `-v` adds.
+    pub details: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct OpenEvent {
+    /// With the attr, name and role that it was opened with.
+    pub event: Event,
+    /// Ordered by thread, then by CPU. Empty, when counting, for an event that is not supported.
+    pub instances: Vec<Instance>,
+}
+
+/// An event on one CPU, one thread, or one thread while on one CPU.
+#[derive(Debug)]
+pub struct Instance {
+    pub cpu: Option<u32>,
+    pub thread: Option<Thread>,
+    pub fd: EventFd,
+    /// What its records carry.
+    pub id: u64,
+}
+
+impl Opened {
+    /// Enables the events that do not wait for an exec.
+    pub fn start(&self) -> io::Result<()> {
+        let waits = |open: &OpenEvent| open.event.attr.has(Flag::EnableOnExec);
+        let mut ready = self.events.iter().filter(|open| !waits(open));
+        ready.try_for_each(OpenEvent::enable)
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        self.events.iter().try_for_each(OpenEvent::enable)
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        self.events.iter().try_for_each(OpenEvent::disable)
+    }
+}
+
+impl OpenEvent {
+    /// Does nothing for a group's member, which follows its leader.
+    pub fn enable(&self) -> io::Result<()> {
+        self.switches().try_for_each(EventFd::enable)
+    }
+
+    /// Does nothing for a group's member, which follows its leader.
+    pub fn disable(&self) -> io::Result<()> {
+        self.switches().try_for_each(EventFd::disable)
+    }
+
+    fn switches(&self) -> impl Iterator<Item = &EventFd> {
+        let leads = self.event.role != Role::Member;
+        let fds = self.instances.iter().map(|instance| &instance.fd);
+        fds.filter(move |_| leads)
+    }
+
+    /// The sum over all instances.
+    pub fn read(&self) -> io::Result<Reading> {
+        let mut total = Reading::default();
+        for instance in &self.instances {
+            total += instance.fd.read()?;
+        }
+        Ok(total)
+    }
+}

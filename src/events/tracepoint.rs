@@ -1,0 +1,71 @@
+//! `system:name`, with globs.
+
+use std::io::{self, ErrorKind};
+
+use glob::Pattern;
+
+use crate::format::{event_kind, sample_bit};
+use crate::sys::sysfs::{Sysfs, Tracefs};
+
+use super::error::{Error, Word, suggestion};
+use super::event::{Event, Tracepoint};
+
+pub fn tracefs(sysfs: &Sysfs) -> Result<Tracefs, Error> {
+    sysfs.tracefs().map_err(explain)
+}
+
+fn explain(cause: io::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::NotFound => Error::TracefsUnmounted,
+        ErrorKind::PermissionDenied => Error::TracefsDenied,
+        _ => cause.into(),
+    }
+}
+
+pub fn all(tracefs: &Tracefs) -> Vec<String> {
+    let in_system = |system: String| {
+        let names = tracefs.tracepoints(&system).into_iter();
+        names.map(move |name| format!("{system}:{name}"))
+    };
+    tracefs.systems().into_iter().flat_map(in_system).collect()
+}
+
+pub fn find(sysfs: &Sysfs, system: Word, name: Word) -> Result<Vec<Event>, Error> {
+    let tracefs = tracefs(sysfs)?;
+    let mut events = Vec::new();
+    for system in expand(system, || tracefs.systems())? {
+        for name in expand(name, || tracefs.tracepoints(&system))? {
+            match tracefs.id(&system, &name) {
+                Ok(id) => events.push(event(system.clone(), name, id)),
+                Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                Err(cause) => return Err(explain(cause)),
+            }
+        }
+    }
+    if events.is_empty() {
+        let wanted = format!("{}:{}", system.text, name.text);
+        let hint = suggestion(&wanted, all(&tracefs))
+            .unwrap_or("; `reperf list tracepoint` shows them all".into());
+        let system_exists = tracefs.systems().iter().any(|s| s == system.text);
+        let culprit = if system_exists { name } else { system };
+        return Err(culprit.error(format!("unknown tracepoint '{wanted}'{hint}")))?;
+    }
+    Ok(events)
+}
+
+fn expand(word: Word, all: impl Fn() -> Vec<String>) -> Result<Vec<String>, Error> {
+    if !word.text.contains(['*', '?', '[']) {
+        return Ok(vec![word.text.to_owned()]);
+    }
+    let pattern = Pattern::new(word.text).map_err(|cause| word.error(cause.msg))?;
+    Ok(all().into_iter().filter(|n| pattern.matches(n)).collect())
+}
+
+fn event(system: String, name: String, id: u64) -> Event {
+    let mut event = Event::new(format!("{system}:{name}"), event_kind::TRACEPOINT, id);
+    event.attr.sample_period = 1;
+    event.attr.sample_type =
+        sample_bit::RAW | sample_bit::TIME | sample_bit::CPU | sample_bit::PERIOD;
+    event.tracepoint = Some(Tracepoint { system, name });
+    event
+}
