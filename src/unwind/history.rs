@@ -12,44 +12,57 @@ const PERMANENT_FRAMES: usize = 3;
 const MAX_REMEMBERED_DEPTH: usize = 8 * MAX_FRAMES;
 /// Past this many frames in all, everything is forgotten. A thread counts for [`THREAD_COST`].
 const MAX_REMEMBERED_FRAMES: usize = 1 << 19;
-const THREAD_COST: usize = 4;
+const THREAD_COST: usize = 8;
 
 #[derive(Default)]
 pub(super) struct History {
-    /// The latest whole stack of each thread, outermost frame first.
-    stacks: FxHashMap<u32, Vec<Step>>,
+    stacks: FxHashMap<u32, Stack>,
     held: usize,
+}
+
+/// The latest whole stack of a thread.
+#[derive(Default)]
+struct Stack {
+    /// Outermost first.
+    steps: Vec<Step>,
+    /// The addresses and values of the live memory on which it rests.
+    witnessed: Vec<(u64, u64)>,
+}
+
+impl Stack {
+    fn cost(&self) -> usize {
+        THREAD_COST + self.steps.capacity() + self.witnessed.capacity()
+    }
 }
 
 impl History {
     /// Keeps a whole stack, given innermost frame first.
-    pub fn remember(&mut self, tid: u32, steps: &[Step]) {
+    pub fn remember(&mut self, tid: u32, steps: &[Step], witnessed: &[(u64, u64)]) {
         if self.held > MAX_REMEMBERED_FRAMES {
             self.clear();
         }
         let stack = self.stacks.entry(tid).or_insert_with(|| {
             self.held += THREAD_COST;
-            Vec::new()
+            Stack::default()
         });
-        self.held -= stack.capacity();
-        stack.clear();
-        stack.extend(steps.iter().rev().take(MAX_REMEMBERED_DEPTH));
-        self.held += stack.capacity();
+        self.held -= stack.cost();
+        stack.steps.clear();
+        stack
+            .steps
+            .extend(steps.iter().rev().take(MAX_REMEMBERED_DEPTH));
+        witnessed.clone_into(&mut stack.witnessed);
+        self.held += stack.cost();
     }
 
-    /// Adds the callers of the last of `steps`, if the thread's earlier stack shows them.
-    pub fn complete(&self, tid: u32, steps: &mut Vec<Step>) -> bool {
-        let callers = self
-            .stacks
-            .get(&tid)
-            .and_then(|stack| callers(stack, steps));
-        steps.extend(callers.unwrap_or_default().iter().rev());
-        callers.is_some()
+    /// The callers of the last of `steps`, outermost first, and the live memory on which they rest.
+    pub fn callers(&self, tid: u32, steps: &[Step]) -> Option<(&[Step], &[(u64, u64)])> {
+        let earlier = self.stacks.get(&tid)?;
+        Some((callers(&earlier.steps, steps)?, &earlier.witnessed))
     }
 
     pub fn forget(&mut self, tid: u32) {
         if let Some(stack) = self.stacks.remove(&tid) {
-            self.held -= stack.capacity() + THREAD_COST;
+            self.held -= stack.cost();
         }
     }
 

@@ -1,5 +1,8 @@
 //! What differs between instruction sets, and the registers and memory of one sample.
 
+use std::cell::RefCell;
+
+use super::live::Watch;
 use super::table::Idioms;
 use super::{Snapshot, aarch64, x86_64};
 use crate::base::Arch;
@@ -86,12 +89,18 @@ impl Registers {
 pub(super) struct StackCopy<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
+    /// Where to read what lies above the copy.
+    pub beyond: Option<&'a RefCell<Watch>>,
 }
 
 impl StackCopy<'_> {
     #[inline]
     pub fn word(&self, address: u64) -> Option<u64> {
         let at = usize::try_from(address.wrapping_sub(self.start)).ok()?;
-        Some(u64::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?))
+        match self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
+            Some(word) => Some(u64::from_le_bytes(*word)),
+            None if address > self.start => self.beyond?.borrow_mut().word(address),
+            None => None,
+        }
     }
 }

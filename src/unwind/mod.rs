@@ -8,6 +8,7 @@ mod cfi;
 mod expression;
 mod go;
 mod history;
+mod live;
 mod machine;
 mod rule;
 mod table;
@@ -33,6 +34,7 @@ pub const MAX_FRAMES: usize = 2048;
 pub struct Snapshot<'a> {
     pub arch: Arch,
     pub tid: u32,
+    pub time: u64,
     /// `PERF_SAMPLE_REGS_ABI_*`. Only 64-bit code is unwound.
     pub abi: u64,
     /// The attr's `sample_regs_user`.
@@ -52,6 +54,7 @@ impl<'a> Snapshot<'a> {
         Self {
             arch,
             tid: sample.id.tid,
+            time: sample.id.time,
             abi: sample.user_registers.abi,
             mask: attr.sample_regs_user,
             registers: sample.user_registers.values,

@@ -1,5 +1,6 @@
 //! Everything that one binary says about its frames.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -145,16 +146,16 @@ impl UnwindTable {
             })
     }
 
-    /// Whether the call that returns to `offset` goes straight to a function with tables.
-    pub(super) fn calls_described_code(&self, offset: u64) -> bool {
-        let described = || {
-            let (machine, callee) = self.direct_callee(offset)?;
-            let (_, site) = self.site(callee, true)?;
-            let address = self.binary.address_of(callee)?;
-            let is_stub = (machine.idioms.stub)(site, &self.binary, address).is_some();
-            Some(!is_stub && self.eh_frame_entry(address).is_some())
-        };
-        described().unwrap_or(false)
+    /// The offsets of the function, if it has tables, to which the call before `offset` goes straight.
+    pub(super) fn described_callee(&self, offset: u64) -> Option<RangeInclusive<u64>> {
+        let (machine, callee) = self.direct_callee(offset)?;
+        let (_, site) = self.site(callee, true)?;
+        let address = self.binary.address_of(callee)?;
+        if (machine.idioms.stub)(site, &self.binary, address).is_some() {
+            return None;
+        }
+        let (.., fde) = self.eh_frame_entry(address)?;
+        Some(callee..=callee.saturating_add(fde.end_address().wrapping_sub(address)))
     }
 
     /// Whether the call that returns to `offset` goes to code that reaches `leaf` with no frame.

@@ -1,8 +1,11 @@
 //! The state that one worker keeps between samples.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashMap;
 
 use super::history::History;
+use super::live::Live;
 use super::machine::Machine;
 use super::rule::Rule;
 use super::table::UnwindTable;
@@ -20,10 +23,22 @@ const MAX_CACHED_RULES: usize = 30_000;
 pub struct Unwinder {
     rules: Rules,
     history: History,
+    live: Option<Live>,
     steps: Vec<Step>,
+    /// The addresses and values of the live memory on which `steps` rest.
+    witnessed: Vec<(u64, u64)>,
 }
 
 impl Unwinder {
+    /// An unwinder for threads that still run, which may read their memory to get past large frames.
+    /// Sample times must be from `CLOCK_MONOTONIC`.
+    pub fn live() -> Self {
+        Self {
+            live: Some(Live::default()),
+            ..Self::default()
+        }
+    }
+
     /// Replaces `frames` with the user stack of `snapshot`, innermost first, and says why it ends.
     /// `code_at` says what the thread had mapped at an address.
     pub fn unwind<'t>(
@@ -43,15 +58,14 @@ impl Unwinder {
         };
         self.rules.trim();
         self.steps.clear();
-        let walk = Walk::new(machine, snapshot, code_at, &mut self.rules, &mut self.steps);
-        let mut reason = walk.map_or(StopReason::NoRule, Walk::run);
-        if reason == StopReason::StackExhausted
-            && self.history.complete(snapshot.tid, &mut self.steps)
-        {
+        self.witnessed.clear();
+        let mut reason = self.walk(machine, snapshot, code_at);
+        if reason == StopReason::StackExhausted && self.join(snapshot) {
             reason = StopReason::Complete;
         }
         if reason == StopReason::Complete {
-            self.history.remember(snapshot.tid, &self.steps);
+            self.history
+                .remember(snapshot.tid, &self.steps, &self.witnessed);
         }
         frames.extend(self.steps.iter().take(MAX_FRAMES).map(|step| step.frame));
         if self.steps.len() > MAX_FRAMES {
@@ -60,9 +74,68 @@ impl Unwinder {
         reason
     }
 
+    fn walk<'t>(
+        &mut self,
+        machine: &'static Machine,
+        snapshot: &Snapshot,
+        code_at: impl FnMut(u64) -> Code<'t>,
+    ) -> StopReason {
+        let Some(mut walk) =
+            Walk::new(machine, snapshot, code_at, &mut self.rules, &mut self.steps)
+        else {
+            return StopReason::NoRule;
+        };
+        let reason = walk.run();
+        if reason != StopReason::StackExhausted {
+            return reason;
+        }
+        let live = self.live.as_mut().filter(|_| walk.is_in_large_frame());
+        let watch = live.and_then(|live| live.watch(snapshot.tid, snapshot.time));
+        let promising = watch.filter(|watch| walk.run_live(watch));
+        if let Some(watch) = promising
+            && let Some(evidence) = watch.borrow().evidence()
+        {
+            self.witnessed.extend(evidence);
+            return StopReason::Complete;
+        }
+        let (reason, promising) = (walk.follow_kernel_chain(), promising.is_some());
+        if let Some(live) = self.live.as_mut().filter(|_| promising && reason.is_cut()) {
+            live.probe(snapshot.tid);
+        }
+        reason
+    }
+
+    /// Adds the callers that the thread's earlier stack shows, if what it relied on still holds.
+    fn join(&mut self, snapshot: &Snapshot) -> bool {
+        let Some((callers, witnessed)) = self.history.callers(snapshot.tid, &self.steps) else {
+            return false;
+        };
+        if !witnessed.is_empty() {
+            let watch = self
+                .live
+                .as_mut()
+                .and_then(|live| live.watch(snapshot.tid, snapshot.time));
+            let Some(mut watch) = watch.map(RefCell::borrow_mut) else {
+                return false;
+            };
+            let unchanged = witnessed
+                .iter()
+                .all(|&(address, value)| watch.word(address) == Some(value));
+            if !unchanged || watch.evidence().is_none() {
+                return false;
+            }
+        }
+        self.steps.extend(callers.iter().rev());
+        self.witnessed.extend(witnessed);
+        true
+    }
+
     /// Drops what is known of a thread that exited or called exec.
     pub fn forget_thread(&mut self, tid: u32) {
         self.history.forget(tid);
+        if let Some(live) = &mut self.live {
+            live.forget(tid);
+        }
     }
 
     /// Drops all that earlier samples could contribute to later stacks. Cached rules stay.

@@ -1,6 +1,9 @@
 //! One sample's walk from frame to frame.
 
+use std::cell::RefCell;
+
 use super::expression::Inputs;
+use super::live::Watch;
 use super::machine::{Machine, Registers, StackCopy, low_bits};
 use super::rule::{Cfa, General, Plain, Recovery, Rule};
 use super::unwinder::{RuleId, Rules};
@@ -11,6 +14,9 @@ use crate::base::StopReason::{self, BadFrame, Complete, MissingBinary, NoRule, S
 const MAX_STEPS: usize = 8192;
 /// A frame pointer further than this above the stack pointer is taken for an ordinary number.
 const MAX_FRAME_BYTES: u64 = 16 << 20;
+
+/// A frame of this size is often more than what is left of the copy.
+const LARGE_FRAME_BYTES: u64 = 8 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
@@ -46,6 +52,7 @@ pub(super) struct Walk<'a, F> {
     rules: &'a mut Rules,
     steps: &'a mut Vec<Step>,
     at: Cursor,
+    place: Place,
     /// All registers as they were in the step with this index. Brought up to date only on demand.
     all: Option<(usize, Registers)>,
 }
@@ -73,6 +80,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
         let stack = StackCopy {
             start: at.sp,
             bytes: snapshot.stack,
+            beyond: None,
         };
         Some(Self {
             machine,
@@ -82,24 +90,68 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             rules,
             steps,
             at,
+            place: Place::Missing,
             all: None,
         })
     }
 
-    pub fn run(mut self) -> StopReason {
+    /// Walks as far as the copy allows.
+    pub fn run(&mut self) -> StopReason {
         let mut frame = self.at.frame;
-        let mut place = self.locate(&mut frame).unwrap_or(Place::Missing);
-        self.push(frame, Some(self.at.sp), place);
+        self.place = self.locate(&mut frame).unwrap_or(Place::Missing);
+        self.push(frame, Some(self.at.sp), self.place);
+        self.climb()
+    }
+
+    /// Whether the walk stopped in a frame that is large.
+    pub fn is_in_large_frame(&self) -> bool {
+        let Some(Rule::Plain(rule)) = self.rule(self.place) else {
+            return false;
+        };
+        let size = self.cfa(rule).map(|cfa| cfa.wrapping_sub(self.at.sp));
+        size.is_ok_and(|size| (LARGE_FRAME_BYTES..MAX_FRAME_BYTES).contains(&size))
+    }
+
+    /// Walks on in the thread's own memory, and says whether that reached its entry point.
+    /// The frames found are kept only if every word read is trusted.
+    pub fn run_live(&mut self, watch: &'a RefCell<Watch>) -> bool {
+        let (walked, before) = (self.steps.len(), (self.at, self.place, self.all));
+        self.stack.beyond = Some(watch);
+        let whole = self.climb() == Complete && self.is_called_by_next(walked - 1);
+        self.stack.beyond = None;
+        if !whole || watch.borrow().evidence().is_none() {
+            self.steps.truncate(walked);
+            (self.at, self.place, self.all) = before;
+        }
+        whole
+    }
+
+    /// False if the call in the step after `index` is known to go to some other function.
+    fn is_called_by_next(&mut self, index: usize) -> bool {
+        let Some([callee, caller]) = self.steps[index..].first_chunk() else {
+            return false;
+        };
+        let distance = callee.frame.address.wrapping_sub(caller.frame.address);
+        match (self.code_at)(caller.frame.address) {
+            Code::File { table, offset } => table
+                .described_callee(offset)
+                .is_none_or(|function| function.contains(&offset.wrapping_add(distance))),
+            _ => true,
+        }
+    }
+
+    fn climb(&mut self) -> StopReason {
         while self.steps.len() < MAX_STEPS {
+            let place = self.place;
             let (mut caller, if_impossible) = match self.caller(place) {
                 Ok(found) => found,
-                Err(StackExhausted) => return self.follow_kernel_chain(place),
+
                 Err(reason) => return reason,
             };
             let rises = caller.sp > self.at.sp || (caller.sp == self.at.sp && self.at.frame.exact);
             let possible =
                 rises || caller.frame.exact || self.rule(place) == Some(&Rule::StackSwitch);
-            place = match self.locate(&mut caller.frame) {
+            self.place = match self.locate(&mut caller.frame) {
                 Some(place) if possible => place,
                 // Thread and coroutine libraries end their stacks with a return address of zero.
                 None if caller.frame.address == 0
@@ -110,7 +162,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 }
                 _ => return if_impossible,
             };
-            self.push(caller.frame, Some(caller.sp), place);
+            self.push(caller.frame, Some(caller.sp), self.place);
             self.at = caller;
         }
         StopReason::DepthLimit
@@ -190,17 +242,21 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
     }
 
     #[inline]
-    fn by_plain(&self, rule: &Plain) -> Result<Cursor, StopReason> {
+    fn cfa(&self, rule: &Plain) -> Result<u64, StopReason> {
         let at = &self.at;
-        let add = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
-        let cfa = if rule.from_fp {
+        Ok(if rule.from_fp {
             add(at.fp.ok_or(BadFrame)?, rule.cfa)
         } else if at.sp_is_bound {
             let record = rule.record_slot().ok_or(NoRule)?;
             add(at.fp.ok_or(BadFrame)?, record.wrapping_neg())
         } else {
             add(at.sp, rule.cfa)
-        };
+        })
+    }
+
+    #[inline]
+    fn by_plain(&self, rule: &Plain) -> Result<Cursor, StopReason> {
+        let (at, cfa) = (&self.at, self.cfa(rule)?);
         let address = match rule.return_slot.map(|slot| add(cfa, slot)) {
             Some(slot) if slot >= at.sp => self.stack.word(slot).ok_or(StackExhausted)?,
             _ => at.link.ok_or(BadFrame)?,
@@ -268,7 +324,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 && let Some(cfa) = caller.sp
             {
                 for &(register, slot) in &rule.other_slots {
-                    let slot = cfa.wrapping_add_signed(slot.into());
+                    let slot = add(cfa, slot);
                     if slot >= self.stack.start {
                         registers.set(register, self.stack.word(slot));
                     }
@@ -317,7 +373,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
         let caller = self.by_frame_pointer()?;
         match (self.code_at)(self.machine.strip(caller.frame.address)) {
             // The frame pointer is some outer function's, and following it would skip callers.
-            Code::File { table, offset } if table.calls_described_code(offset) => Err(NoRule),
+            Code::File { table, offset } if table.described_callee(offset).is_some() => Err(NoRule),
             _ => Ok(caller),
         }
     }
@@ -336,23 +392,21 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
     }
 
     /// Goes on with the kernel's frame-pointer walk, for as long as each function keeps a frame record.
-    fn follow_kernel_chain(&mut self, mut place: Place) -> StopReason {
+    pub fn follow_kernel_chain(mut self) -> StopReason {
+        let mut place = self.place;
         let Some((fp, joint)) = self.chain_joint() else {
             return StackExhausted;
         };
         // The first caller is the only one whose stack pointer follows from what is known.
-        let mut sp = match self.rule(place) {
-            Some(Rule::Plain(rule)) => rule
-                .record_slot()
-                .map(|slot| fp.wrapping_add_signed(-i64::from(slot))),
-            _ => Some(fp.wrapping_add(16)),
-        };
-        if let Some(Rule::Plain(rule)) = self.rule(place)
-            && !rule.from_fp
-            && !self.at.sp_is_bound
-            && sp != Some(self.at.sp.wrapping_add_signed(rule.cfa.into()))
-        {
-            return StackExhausted;
+        let mut sp = Some(fp.wrapping_add(16));
+        if let Some(Rule::Plain(rule)) = self.rule(place) {
+            sp = self.cfa(rule).ok();
+            if sp
+                .zip(rule.record_slot())
+                .is_none_or(|(cfa, slot)| add(cfa, slot) != fp)
+            {
+                return StackExhausted;
+            }
         }
         for address in self.snapshot.kernel_chain.iter().skip(joint) {
             let mut frame = Frame::returning(address);
@@ -397,6 +451,10 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             None => matches!(place, Place::Jit),
         }
     }
+}
+
+fn add(base: u64, offset: i32) -> u64 {
+    base.wrapping_add_signed(offset.into())
 }
 
 impl Frame {
