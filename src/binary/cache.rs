@@ -8,7 +8,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use tempfile::NamedTempFile;
 
@@ -39,16 +39,19 @@ pub enum EntryKind {
     Kallsyms,
     /// A perf map file or a jitdump.
     Jit,
+    /// A file that one recording gives no identity, under an id made from that recording.
+    Unidentified,
 }
 
 impl EntryKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Elf,
         Self::Debug,
         Self::Dwp,
         Self::Vdso,
         Self::Kallsyms,
         Self::Jit,
+        Self::Unidentified,
     ];
 
     pub fn file_name(self) -> &'static str {
@@ -59,6 +62,7 @@ impl EntryKind {
             Self::Vdso => "vdso",
             Self::Kallsyms => "kallsyms",
             Self::Jit => "jit",
+            Self::Unidentified => "file",
         }
     }
 
@@ -71,11 +75,26 @@ impl EntryKind {
             // That of a binary with no build-id is checked against the binary when it is used.
             Self::Debug => binary().is_some_and(|b| b.build_id().is_none() || b.matches(identity)),
             Self::Dwp => binary().is_some(),
+            Self::Unidentified => true,
             Self::Kallsyms => contents().is_some_and(|text| {
                 text.ends_with(b"\n") && kallsyms::lines(&text).any(|(_, line)| line.address != 0)
             }),
             Self::Jit => contents().is_some_and(|c| content_identity(&c).id() == identity.id()),
         }
+    }
+}
+
+/// A file on its way into a cache.
+pub struct CacheFile {
+    pub name: PathBuf,
+    pub id: BuildId,
+    pub kind: EntryKind,
+    pub bytes: Arc<dyn AsRef<[u8]>>,
+}
+
+impl CacheFile {
+    pub fn data(&self) -> &[u8] {
+        (*self.bytes).as_ref()
     }
 }
 
@@ -113,15 +132,16 @@ impl Cache {
     pub fn path_of(&self, id: BuildId, kind: EntryKind) -> PathBuf {
         let link = self.link(id);
         // Before 4.8, perf linked to the file itself.
-        match kind != EntryKind::Debug && link.is_file() {
+        match matches!(kind, EntryKind::Elf | EntryKind::Vdso | EntryKind::Kallsyms)
+            && link.is_file()
+        {
             true => link,
             false => link.join(kind.file_name()),
         }
     }
 
     fn link(&self, id: BuildId) -> PathBuf {
-        let hex = id.to_string();
-        self.dir.join(LINKS).join(&hex[..2]).join(&hex[2..])
+        self.dir.join(link_for(id))
     }
 
     /// Whether there is a sound copy that a change to the original cannot reach.
@@ -129,7 +149,13 @@ impl Cache {
         self.holds(identity, kind, 0)
     }
 
-    fn holds(&self, identity: Identity, kind: EntryKind, at_least: u64) -> bool {
+    /// Whether a reader would find a sound copy.
+    pub fn serves(&self, identity: Identity, kind: EntryKind) -> bool {
+        let file = open_regular(&self.path_of(identity.id(), kind));
+        file.is_ok_and(|file| kind.accepts(&file, identity))
+    }
+
+    pub(super) fn holds(&self, identity: Identity, kind: EntryKind, at_least: u64) -> bool {
         open_regular(&self.path_of(identity.id(), kind)).is_ok_and(|file| {
             // perf hard-links its entries. A shorter file with the same id is cut or stripped.
             let private = |m: fs::Metadata| m.nlink() == 1 && m.len() >= at_least;
@@ -174,6 +200,28 @@ impl Cache {
         self.write(name, identity, kind, |copy| {
             copy.write_all(bytes).map(|()| true)
         })
+    }
+
+    /// Keeps a binary or a debug file under its own identity, which it returns.
+    /// With `replace`, it takes the place even of a sound copy.
+    pub fn add_binary(
+        &self,
+        name: &Path,
+        binary: &Binary,
+        replace: bool,
+    ) -> Result<Identity, CacheError> {
+        let (identity, bytes) = (binary.identity(), binary.data());
+        let kind = if binary.is_debug_only() {
+            EntryKind::Debug
+        } else {
+            EntryKind::Elf
+        };
+        if replace || !self.holds(identity, kind, bytes.len() as u64) {
+            self.write(name, identity, kind, |copy| {
+                copy.write_all(bytes).map(|()| true)
+            })?;
+        }
+        Ok(identity)
     }
 
     /// Keeps a perf map file or a jitdump as it is now, and returns the identity of the copy.
@@ -258,11 +306,7 @@ impl Cache {
         if link.is_dir() {
             return Ok(link);
         }
-        let plain = name.components().filter_map(|part| match part {
-            Component::Normal(part) if part != LINKS => Some(part),
-            _ => None,
-        });
-        let mut folder = plain.collect::<PathBuf>().join(id.to_string());
+        let mut folder = folder_for(name, id);
         if make_private_dir(&self.dir.join(&folder)).is_err() {
             // The name is too long, or a file stands in its way.
             folder = Path::new("[unnamed]").join(id.to_string());
@@ -346,7 +390,22 @@ impl Cache {
     }
 }
 
-fn make_private_dir(path: &Path) -> io::Result<()> {
+/// An id's link, from the top of a cache.
+pub(super) fn link_for(id: BuildId) -> PathBuf {
+    let hex = id.to_string();
+    [LINKS, &hex[..2], &hex[2..]].iter().collect()
+}
+
+/// An entry's folder, from the top of a cache. No name leads out of the cache, or through a link.
+pub(super) fn folder_for(name: &Path, id: BuildId) -> PathBuf {
+    let plain = name.components().filter_map(|part| match part {
+        Component::Normal(part) if part != LINKS => Some(part),
+        _ => None,
+    });
+    plain.collect::<PathBuf>().join(id.to_string())
+}
+
+pub(super) fn make_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

@@ -63,3 +63,9 @@ impl Deref for Contents {
         }
     }
 }
+
+impl AsRef<[u8]> for Contents {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

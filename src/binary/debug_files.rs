@@ -42,7 +42,7 @@ impl Binary {
     }
 
     /// The id by which other files refer to this one as their supplement.
-    pub(super) fn supplement_id(&self) -> Option<BuildId> {
+    pub(crate) fn supplement_id(&self) -> Option<BuildId> {
         let checksum = self.dwarf5_link(true).and_then(|(_, id)| BuildId::new(id));
         checksum.or(self.build_id())
     }
@@ -92,7 +92,7 @@ impl Store {
             // Kernel addresses need no program headers, so a debug file serves alone.
             Err(_) if key.is_kernel_side() => {
                 let id = key.identity?.build_id()?;
-                let mut local = self.candidates(Some(id), by_build_id(id.as_bytes()));
+                let mut local = self.candidates(id, by_build_id(id.as_bytes()));
                 let local = local.find(|file| file.matches(Identity::BuildId(id)));
                 local.or_else(|| self.fetch(key, id, Artifact::DebugInfo))
             }
@@ -101,12 +101,17 @@ impl Store {
         self.debug_files.get(key, || find().map(Arc::new))
     }
 
+    /// The id under which the cache holds the debug file of `binary`.
+    pub(crate) fn debug_id(&self, key: &ObjectKey, binary: &Binary) -> BuildId {
+        binary.build_id().unwrap_or_else(|| self.filing_id(key))
+    }
+
     fn find_debug_file(&self, key: &ObjectKey, binary: &Binary) -> Option<Binary> {
         const RICHEST: u8 = 3;
         if binary.richness() == RICHEST {
             return None;
         }
-        let id = key.identity.map(Identity::id).or(binary.build_id());
+        let id = self.debug_id(key, binary);
         let mut best = None;
         let mut richness = binary.richness();
         for candidate in self.candidates(id, debug_paths(key.path.as_path(), binary)) {
@@ -126,10 +131,10 @@ impl Store {
     /// The cache's debug file for `id`, then those at paths of the recorded machine.
     fn candidates(
         &self,
-        id: Option<BuildId>,
+        id: BuildId,
         paths: impl IntoIterator<Item = PathBuf>,
     ) -> impl Iterator<Item = Binary> {
-        let cached = id.map(|id| self.cache.path_of(id, EntryKind::Debug));
+        let cached = [self.cache.path_of(id, EntryKind::Debug)];
         let paths = paths.into_iter().map(|path| self.rooted(&path));
         let paths = cached.into_iter().chain(paths);
         paths.filter_map(|path| Binary::open(&path).ok())
@@ -143,16 +148,14 @@ impl Store {
         let beside = real.and_then(|real| Binary::open(&real.parent()?.join(link)).ok());
         let recorded = key.path.as_path().parent().map(|dir| dir.join(link));
         let paths = recorded.into_iter().chain(by_build_id(id.as_bytes()));
-        let mut local = beside.into_iter().chain(self.candidates(Some(id), paths));
+        let mut local = beside.into_iter().chain(self.candidates(id, paths));
         let local = local.find(|file| file.supplement_id() == Some(id));
         local.or_else(|| self.fetch(key, id, Artifact::DebugInfo))
     }
 
     /// Packages of split DWARF that may be the object's. Units are matched by their own ids.
     pub(crate) fn packages(&self, key: &ObjectKey) -> Vec<Binary> {
-        let cached = key
-            .identity
-            .map(|id| self.cache.path_of(id.id(), EntryKind::Dwp));
+        let cached = [self.cache.path_of(self.filing_id(key), EntryKind::Dwp)];
         let beside = with_suffix(key.path.as_path(), ".dwp");
         let installed = [under_debug_root(&beside), beside].map(|path| self.rooted(&path));
         let paths = cached.into_iter().chain(installed);
@@ -163,7 +166,7 @@ impl Store {
     pub(crate) fn split_units(
         &self,
         key: &ObjectKey,
-        id: u64,
+        id: BuildId,
         dir: &Path,
         name: &Path,
     ) -> impl Iterator<Item = Binary> {
@@ -172,7 +175,7 @@ impl Store {
         let paths = [home.join(dir).join(name), home.join(name)]
             .into_iter()
             .chain(moved);
-        self.candidates(BuildId::new(&id.to_be_bytes()), paths)
+        self.candidates(id, paths)
     }
 
     /// Downloads a file and keeps it in the cache, if debuginfod is in use.

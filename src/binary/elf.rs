@@ -234,6 +234,15 @@ impl Binary {
         &self.data()[entry.stored.clone()]
     }
 
+    /// Whether it keeps the headers of code sections but not the code.
+    pub(super) fn is_debug_only(&self) -> bool {
+        let sections = &self.headers.sections;
+        !sections.is_empty()
+            && sections
+                .iter()
+                .all(|s| !s.executable || s.stored.is_empty())
+    }
+
     pub fn eh_frame_hdr(&self) -> Option<Section<'_>> {
         self.section(".eh_frame_hdr")
             .or_else(|| self.segment(elf::PT_GNU_EH_FRAME))
@@ -256,6 +265,12 @@ impl Binary {
     pub(crate) fn mini_debug_info(&self) -> Option<Self> {
         let packed = self.section(".gnu_debugdata")?.data;
         Self::from_bytes(Codec::Xz.expand(packed, None)?).ok()
+    }
+}
+
+impl AsRef<[u8]> for Binary {
+    fn as_ref(&self) -> &[u8] {
+        self.data()
     }
 }
 

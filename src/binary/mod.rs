@@ -1,5 +1,6 @@
 //! Finds the file that matches an identity: binaries, debug files, kernel tables and the cache.
 
+pub mod archive;
 mod cache;
 mod compressed;
 mod contents;
@@ -15,7 +16,7 @@ mod memo;
 mod store;
 mod timeline;
 
-pub use cache::{Cache, CacheEntry, CacheError, EntryKind};
+pub use cache::{Cache, CacheEntry, CacheError, CacheFile, EntryKind};
 pub use contents::{Contents, content_identity, open_regular};
 pub use elf::{Binary, BinaryError, Section};
 pub(crate) use elf_symbols::{Binding, ElfSymbol, SlotTarget, SymbolSource};

@@ -12,7 +12,7 @@ use super::{
     Binary, BinaryError, Cache, Contents, EntryKind, JitHistory, Memo, content_identity, kallsyms,
     kernel,
 };
-use crate::base::{Identity, JitFile, Name, ObjectKey, ObjectKind};
+use crate::base::{BuildId, Identity, JitFile, Name, ObjectKey, ObjectKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct StoreOptions {
@@ -29,6 +29,8 @@ pub struct StoreOptions {
     pub os_release: Option<Name>,
     pub hostname: Option<Name>,
     pub recorded_at: Option<SystemTime>,
+    /// Tells this recording from others, so that an archive can bring those objects' files.
+    pub fingerprint: Vec<u8>,
 }
 
 /// Why there is no file for an object, and what to do about it.
@@ -63,6 +65,8 @@ pub enum Unavailable {
          kernel.kptr_restrict and kernel.perf_event_paranoid"
     )]
     HiddenKernel,
+    #[error("its runtime left no perf map file or jitdump")]
+    NoJitFile,
     #[error("no file holds this code")]
     NoFile,
 }
@@ -146,7 +150,29 @@ impl Store {
         }
     }
 
+    /// The id under which the cache holds an object's files.
+    pub(crate) fn filing_id(&self, key: &ObjectKey) -> BuildId {
+        let inode = match key.kind {
+            ObjectKind::File {
+                inode: Some((number, _)),
+            } => number,
+            _ => 0,
+        };
+        key.identity
+            .map_or_else(|| self.id_in_recording(&key.path, inode), Identity::id)
+    }
+
+    fn id_in_recording(&self, path: &[u8], inode: u64) -> BuildId {
+        content_identity(&[&self.options.fingerprint[..], &inode.to_le_bytes(), path].concat()).id()
+    }
+
     fn find_unidentified(&self, key: &ObjectKey) -> Result<Binary, Unavailable> {
+        let archived = self
+            .cache
+            .path_of(self.filing_id(key), EntryKind::Unidentified);
+        if let Ok(binary) = Binary::open(&archived) {
+            return Ok(binary);
+        }
         let path = self.rooted(key.path.as_path());
         let vouched = self.options.symfs.is_some();
         match key.kind {
@@ -274,7 +300,7 @@ impl Store {
     }
 
     fn cached_kallsyms(&self, key: &ObjectKey) -> Option<Contents> {
-        let path = self.cache.path_of(key.identity?.id(), EntryKind::Kallsyms);
+        let path = self.cache.path_of(self.filing_id(key), EntryKind::Kallsyms);
         Contents::open(&path)
             .ok()
             .filter(|text| text.ends_with(b"\n"))
@@ -299,28 +325,40 @@ impl Store {
         self.jit_dumps.get(dump, parse)
     }
 
-    /// The perf map file of a JIT object.
-    pub(crate) fn perf_map(&self, key: &ObjectKey) -> Option<Contents> {
-        match &key.kind {
-            ObjectKind::Jit {
-                map: Some(kept), ..
-            } => self.jit_file(kept),
-            _ => self.jit_file(&JitFile {
-                path: key.path.clone(),
-                identity: None,
-            }),
+    /// Where the cache holds a perf map file or a jitdump.
+    pub(crate) fn jit_entry(&self, file: &JitFile) -> (BuildId, EntryKind) {
+        match file.identity {
+            Some(identity) => (identity.id(), EntryKind::Jit),
+            None => (self.id_in_recording(&file.path, 0), EntryKind::Unidentified),
         }
     }
 
-    /// A perf map file or a jitdump: the recorder's copy, or else the file itself.
-    pub(super) fn jit_file(&self, file: &JitFile) -> Option<Contents> {
-        let original = || Contents::open(&self.rooted(file.path.as_path())).ok();
-        let Some(id) = file.identity.map(Identity::id) else {
-            return original();
-        };
-        let sound = |contents: &Contents| content_identity(contents).id() == id;
-        let cached = Contents::open(&self.cache.path_of(id, EntryKind::Jit)).ok();
-        cached.filter(sound).or_else(|| original().filter(sound))
+    /// A perf map file or a jitdump: the cache's copy, or else the file itself.
+    pub(crate) fn jit_file(&self, file: &JitFile) -> Option<Contents> {
+        let (id, kind) = self.jit_entry(file);
+        let sound = |text: &Contents| file.identity.is_none() || content_identity(text).id() == id;
+        let paths = [
+            self.cache.path_of(id, kind),
+            self.rooted(file.path.as_path()),
+        ];
+        paths
+            .iter()
+            .find_map(|path| Contents::open(path).ok().filter(sound))
+    }
+}
+
+impl JitFile {
+    /// The perf map file of a JIT object.
+    pub(crate) fn map_of(key: &ObjectKey) -> Self {
+        match &key.kind {
+            ObjectKind::Jit {
+                map: Some(kept), ..
+            } => kept.clone(),
+            _ => Self {
+                path: key.path.clone(),
+                identity: None,
+            },
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::answers::{Answers, Function};
 use super::{Detail, Place, jit_hints};
-use crate::base::{ObjectKey, ObjectKind};
+use crate::base::{JitFile, ObjectKey, ObjectKind};
 use crate::binary::kallsyms::leading_hex;
 use crate::binary::{Contents, JitHistory, Store, Timeline};
 
@@ -85,7 +85,7 @@ impl JitNames {
     }
 
     fn map(&self, store: &Store, key: &ObjectKey) -> Option<&PerfMap> {
-        let read = || store.perf_map(key).map(PerfMap::parse);
+        let read = || store.jit_file(&JitFile::map_of(key)).map(PerfMap::parse);
         self.map.get_or_init(read).as_ref()
     }
 

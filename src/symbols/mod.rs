@@ -8,12 +8,16 @@ mod frame_bounds;
 mod jit;
 mod jit_hints;
 mod kernel;
+mod needs;
 mod plt;
+mod recording;
 mod resolved;
 mod resolver;
 mod table;
 
 pub use crate::binary::JitHistory;
 pub use demangle::demangle;
+pub use needs::needed_files;
+pub use recording::sampled_objects;
 pub use resolved::{Detail, Frame, Place, Resolved, SourceLine, Symbol, SymbolKind};
 pub use resolver::{Resolver, ResolverOptions};

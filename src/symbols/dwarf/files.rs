@@ -11,7 +11,7 @@ use gimli::{DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use rayon::prelude::*;
 
 use super::units::Units;
-use crate::base::ObjectKey;
+use crate::base::{BuildId, ObjectKey};
 use crate::binary::{Binary, Store};
 
 pub(super) type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -68,6 +68,42 @@ fn starts_with_unit(dwarf: &Dwarf, id: gimli::DwoId) -> bool {
     matches!(unit, Some(Ok(unit)) if unit.dwo_id == Some(id))
 }
 
+/// The id under which the cache holds a split unit.
+fn cache_id(id: gimli::DwoId) -> Option<BuildId> {
+    BuildId::new(&id.0.to_be_bytes())
+}
+
+fn find_split_file(
+    store: &Store,
+    key: &ObjectKey,
+    id: gimli::DwoId,
+    dir: Option<Reader>,
+    name: Option<Reader>,
+) -> Option<Binary> {
+    let mut files = store.split_units(key, cache_id(id)?, path(dir), path(name));
+    files.find(|file| starts_with_unit(&load(file, SectionId::dwo_name), id))
+}
+
+/// Every `.dwo` file that the units of `main` refer to, with its id in the cache.
+pub(in crate::symbols) fn split_files(
+    store: &Store,
+    key: &ObjectKey,
+    main: &Binary,
+) -> Vec<(BuildId, Binary)> {
+    let dwarf = load(main, |id| Some(id.name()));
+    let mut headers = dwarf.units();
+    let files = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| {
+        let unit = dwarf.unit(header).ok()?;
+        let (id, name) = (unit.dwo_id?, unit.dwo_name().ok()??);
+        let name = dwarf.attr_string(&unit, name).ok();
+        Some((
+            cache_id(id)?,
+            find_split_file(store, key, id, unit.comp_dir, name)?,
+        ))
+    });
+    files.collect()
+}
+
 impl Files {
     pub(super) fn new(store: &Store, key: &ObjectKey, main: Arc<Binary>) -> Self {
         Self {
@@ -117,11 +153,8 @@ impl Files {
             package.find_cu(id, &wanted.parent).ok()?
         });
         packed.or_else(|| {
-            let file = slot.get_or_init(|| {
-                let mut files =
-                    store.split_units(key, id.0, path(wanted.comp_dir), path(wanted.path));
-                files.find(|file| starts_with_unit(&load(file, SectionId::dwo_name), id))
-            });
+            let file =
+                slot.get_or_init(|| find_split_file(store, key, id, wanted.comp_dir, wanted.path));
             let mut dwarf = load(file.as_ref()?, SectionId::dwo_name);
             dwarf.make_dwo(&wanted.parent);
             starts_with_unit(&dwarf, id).then_some(dwarf)

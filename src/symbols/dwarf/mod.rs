@@ -17,6 +17,7 @@ use super::answers::Source;
 use crate::base::{Name, ObjectKey};
 use crate::binary::{Binary, Store};
 use files::Files;
+pub(super) use files::split_files;
 use shard::{Query, Shard};
 
 /// Less DWARF than this is not worth a thread of its own.
