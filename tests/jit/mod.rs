@@ -1,1 +1,3 @@
+//! Code that runtimes generate.
 
+mod files;

@@ -1,1 +1,9 @@
+//! Finding the binary that ran, and naming addresses in it.
 
+mod cache;
+pub mod damage;
+mod debug_files;
+mod debuginfod;
+mod kernel;
+pub mod lookup;
+mod tables;

@@ -18,7 +18,7 @@ pub(super) type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 pub(super) type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 
 /// Names and lines need no others, and expanding a compressed one is slow.
-const NEEDED: [SectionId; 12] = [
+const NEEDED: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
     SectionId::DebugStr,
@@ -29,8 +29,6 @@ const NEEDED: [SectionId; 12] = [
     SectionId::DebugRanges,
     SectionId::DebugRngLists,
     SectionId::DebugStrOffsets,
-    SectionId::DebugCuIndex,
-    SectionId::DebugTuIndex,
 ];
 
 pub(super) struct Files {
@@ -41,15 +39,14 @@ pub(super) struct Files {
     units: OnceLock<Units>,
 }
 
-fn section<'a>(file: &'a Binary, id: SectionId, name: Option<&str>) -> Reader<'a> {
-    let section = name
-        .filter(|_| NEEDED.contains(&id))
-        .and_then(|name| file.section(name));
+fn section<'a>(file: &'a Binary, name: Option<&str>) -> Reader<'a> {
+    let section = name.and_then(|name| file.section(name));
     Reader::new(section.map_or(&[], |section| section.data), file.endian())
 }
 
 fn load(file: &Binary, name: fn(SectionId) -> Option<&'static str>) -> Dwarf<'_> {
-    let Ok(dwarf) = Dwarf::load(|id| Ok::<_, Infallible>(section(file, id, name(id))));
+    let needed = |id| name(id).filter(|_| NEEDED.contains(&id));
+    let Ok(dwarf) = Dwarf::load(|id| Ok::<_, Infallible>(section(file, needed(id))));
     dwarf
 }
 
@@ -148,7 +145,7 @@ impl Files {
         let id = wanted.dwo_id;
         let packages = self.packages.get_or_init(|| store.packages(key));
         let packed = packages.iter().find_map(|file| {
-            let section = |id: SectionId| gimli::Result::Ok(section(file, id, id.dwo_name()));
+            let section = |id: SectionId| gimli::Result::Ok(section(file, id.dwo_name()));
             let package = DwarfPackage::load(section, Reader::new(&[], file.endian())).ok()?;
             package.find_cu(id, &wanted.parent).ok()?
         });
