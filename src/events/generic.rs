@@ -152,3 +152,26 @@ pub fn all_names() -> impl Iterator<Item = String> {
     let caches = cache_events().into_iter().map(|event| event.0);
     named.map(str::to_owned).chain(caches)
 }
+
+/// Names an event from its attr alone, as perf does for recordings that hold no names.
+pub fn attr_name(attr: &Attr) -> String {
+    let config = attr.config;
+    let name = name_of(attr).unwrap_or_else(|| match attr.kind {
+        event_kind::RAW => format!("raw {config:#x}"),
+        event_kind::TRACEPOINT => format!("unknown tracepoint {config}"),
+        event_kind::BREAKPOINT => {
+            let access = [(1, "r"), (2, "w"), (4, "x")].into_iter();
+            let access = access.filter(|(bit, _)| attr.bp_type & bit != 0);
+            format!(
+                "mem:{:#x}:{}",
+                attr.config1,
+                access.map(|a| a.1).collect::<String>()
+            )
+        }
+        kind => format!("type {kind} config {config:#x}"),
+    });
+    match super::modifiers::of(attr) {
+        letters if letters.is_empty() => name,
+        letters => format!("{name}:{letters}"),
+    }
+}

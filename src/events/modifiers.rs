@@ -1,11 +1,16 @@
 //! The letters after an event or a group.
 
-use crate::format::{Flag, sample_bit};
+use crate::format::{Attr, Flag, sample_bit};
 
 use super::error::{SelectorError, Word};
 use super::event::Event;
 
 const LETTERS: &str = "ukhIGHpPSDeW";
+const PRIVILEGES: [(char, Flag); 3] = [
+    ('k', Flag::ExcludeKernel),
+    ('u', Flag::ExcludeUser),
+    ('h', Flag::ExcludeHv),
+];
 
 pub fn are_modifiers(text: &str) -> bool {
     text.chars().all(|letter| LETTERS.contains(letter))
@@ -42,11 +47,7 @@ pub fn apply(letters: &str, event: &mut Event) {
         }
         chosen
     };
-    event.fixed_privilege = keep_only(&[
-        ('u', Flag::ExcludeUser),
-        ('k', Flag::ExcludeKernel),
-        ('h', Flag::ExcludeHv),
-    ]);
+    event.fixed_privilege = keep_only(&PRIVILEGES);
     keep_only(&[('G', Flag::ExcludeGuest), ('H', Flag::ExcludeHost)]);
     attr.set(Flag::ExcludeIdle, has('I'));
     attr.set(Flag::Pinned, has('D'));
@@ -56,4 +57,14 @@ pub fn apply(letters: &str, event: &mut Event) {
         attr.sample_type |= sample_bit::READ;
     }
     event.best_precision = has('P');
+}
+
+/// The letters that give an attr's privilege levels and precision.
+pub fn of(attr: &Attr) -> String {
+    let kept = PRIVILEGES.iter().filter(|level| !attr.has(level.1));
+    let mut letters: String = kept.map(|level| level.0).collect();
+    if letters.len() == PRIVILEGES.len() {
+        letters.clear();
+    }
+    letters + &"p".repeat(attr.precise_ip().into())
 }

@@ -8,7 +8,7 @@ use crate::sys::event_fd::EventFd;
 use super::error::Error;
 use super::event::{Cpus, Event, Role, Source};
 use super::fallback::Attempt;
-use super::generic::software;
+use super::generic::{attr_name, software};
 use super::kernel::{Kernel, Syscall};
 use super::opened::{OpenEvent, Opened};
 use super::refusal::{self, Refusal};
@@ -170,11 +170,7 @@ impl Opener<'_> {
         // A hybrid CPU asks for cycles once on each kind of core.
         clock.cpus = cycles.cpus;
         clock.fixed_privilege = cycles.fixed_privilege;
-        if clock.fixed_privilege {
-            let levels = [("k", Flag::ExcludeKernel), ("u", Flag::ExcludeUser)];
-            let kept = levels.iter().filter(|level| !clock.attr.has(level.1));
-            clock.append_modifiers(&kept.map(|level| level.0).collect::<String>());
-        }
+        clock.name = attr_name(&clock.attr);
         let open = self.open_event(&clock, None)?;
         let open = open.map_err(|refusal| refusal.into_error(self.target))?;
         self.notice("cycles cannot be sampled on this machine; using cpu-clock".into());

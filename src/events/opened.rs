@@ -2,9 +2,12 @@ use std::io;
 
 use crate::format::Flag;
 use crate::sys::event_fd::{EventFd, Reading};
+use crate::sys::sysfs::Sysfs;
 
+use super::error::Error;
 use super::event::{Event, Role};
 use super::target::Thread;
+use super::tracepoint;
 
 /// Events that are open, and disabled until [`Opened::start`] or the workload's exec.
 #[derive(Debug, Default)]
@@ -49,6 +52,18 @@ impl Opened {
 
     pub fn disable(&self) -> io::Result<()> {
         self.events.iter().try_for_each(OpenEvent::disable)
+    }
+
+    /// What a recording needs to decode these events' fields; `None` if none is a tracepoint.
+    pub fn tracing_data(&self) -> Result<Option<Vec<u8>>, Error> {
+        let events = self.events.iter().map(|open| &open.event);
+        let mut tracepoints: Vec<_> = events.filter_map(|e| e.tracepoint.as_ref()).collect();
+        if tracepoints.is_empty() {
+            return Ok(None);
+        }
+        tracepoints.sort();
+        tracepoints.dedup();
+        tracepoint::tracing_data(&Sysfs::system(), &tracepoints).map(Some)
     }
 }
 

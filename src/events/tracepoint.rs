@@ -4,7 +4,8 @@ use std::io::{self, ErrorKind};
 
 use glob::Pattern;
 
-use crate::format::{event_kind, sample_bit};
+use crate::format::tracing::TracingFiles;
+use crate::format::{Endian, event_kind, sample_bit};
 use crate::sys::sysfs::{Sysfs, Tracefs};
 
 use super::error::{Error, Word, suggestion};
@@ -68,4 +69,29 @@ fn event(system: String, name: String, id: u64) -> Event {
         sample_bit::RAW | sample_bit::TIME | sample_bit::CPU | sample_bit::PERIOD;
     event.tracepoint = Some(Tracepoint { system, name });
     event
+}
+
+/// The blob that describes `tracepoints`, which must be sorted.
+pub fn tracing_data(sysfs: &Sysfs, tracepoints: &[&Tracepoint]) -> Result<Vec<u8>, Error> {
+    let tracefs = tracefs(sysfs)?;
+    let read = |file: &str| tracefs.read(file).map_err(explain);
+    let format = |Tracepoint { system, name }: &Tracepoint| {
+        Ok((
+            system.clone(),
+            read(&format!("events/{system}/{name}/format"))?,
+        ))
+    };
+    let files = TracingFiles {
+        page_size: rustix::param::page_size() as u32,
+        header_page: read("events/header_page")?,
+        header_event: read("events/header_event")?,
+        formats: tracepoints
+            .iter()
+            .copied()
+            .map(format)
+            .collect::<Result<_, Error>>()?,
+        // A kernel in lockdown withholds it; such strings then print as addresses.
+        printk_formats: read("printk_formats").unwrap_or_default(),
+    };
+    Ok(files.encode(Endian::NATIVE))
 }
