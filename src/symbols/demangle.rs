@@ -42,11 +42,41 @@ fn cpp(symbol: &str) -> Option<String> {
     // Parts and clones such as `.cold` and `.isra.0` take their function's name.
     let symbol = symbol.split('.').next()?;
     let options = ParseOptions::default().recursion_limit(MAX_DEPTH);
-    let parsed = cpp_demangle::Symbol::new_with_options(symbol.as_bytes(), &options).ok()?;
+    let (parsed, tail) =
+        cpp_demangle::Symbol::with_tail_and_options(symbol.as_bytes(), &options).ok()?;
     let options = DemangleOptions::new().no_params().no_return_type();
     let mut text = Bounded::default();
     (parsed.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH))).ok()?;
-    Some(text.0)
+    let name = text
+        .0
+        .strip_suffix(" &&")
+        .or(text.0.strip_suffix(" &"))
+        .unwrap_or(&text.0);
+    // The library cannot read every template's signature, but that is not shown anyway.
+    (tail.is_empty() || name.ends_with('>')).then(|| with_literal_suffixes(name))
+}
+
+/// Turns `(unsigned long)64` into `64ul`.
+fn with_literal_suffixes(name: &str) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("unsigned int)", "u"),
+        ("long)", "l"),
+        ("unsigned long)", "ul"),
+        ("long long)", "ll"),
+        ("unsigned long long)", "ull"),
+    ];
+    let mut parts = name.split('(');
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let literal = SUFFIXES.iter().find_map(|(cast, suffix)| {
+            let value = part.strip_prefix(cast)?;
+            let rest = value.trim_start_matches(|c: char| c == '-' || c.is_ascii_digit());
+            let digits = &value[..value.len() - rest.len()];
+            (!digits.is_empty()).then_some([digits, suffix, rest])
+        });
+        text.extend(literal.unwrap_or(["(", part, ""]));
+    }
+    text
 }
 
 #[derive(Default)]
@@ -76,6 +106,9 @@ mod tests {
             ("_Z4leafi.isra.0", "leaf"),
             ("_Znwm@plt", "operator new@plt"),
             ("_ZNK3Box3getEv", "Box::get"),
+            ("_ZNO3Box3getEv", "Box::get"),
+            ("_ZN3BoxILm64ELln1EE3getEv", "Box<64ul, -1l>::get"),
+            ("_Z1fIcEN1AIXsrSt1BIT_E1vEE1tEv", "f<char>"),
             ("_Z3maxIiET_S0_S0_", "max<int>"),
             ("_ZN12_GLOBAL__N_14workEv", "(anonymous namespace)::work"),
             ("_ZN12_GLOBAL__N_15tableE", "(anonymous namespace)::table"),
