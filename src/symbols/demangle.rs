@@ -47,13 +47,15 @@ fn cpp(symbol: &str) -> Option<String> {
     let options = DemangleOptions::new().no_params().no_return_type();
     let mut text = Bounded::default();
     (parsed.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH))).ok()?;
-    let name = text
-        .0
-        .strip_suffix(" &&")
-        .or(text.0.strip_suffix(" &"))
-        .unwrap_or(&text.0);
+    // Qualifiers go with the parameters, and an empty pack leaves no comma.
+    let name = [" &&", " &", " const"]
+        .iter()
+        .fold(&text.0[..], |name, end| {
+            name.strip_suffix(end).unwrap_or(name)
+        });
+    let name = name.replace(", >", ">");
     // The library cannot read every template's signature, but that is not shown anyway.
-    (tail.is_empty() || name.ends_with('>')).then(|| with_literal_suffixes(name))
+    (tail.is_empty() || name.ends_with('>')).then(|| with_literal_suffixes(&name))
 }
 
 /// Turns `(unsigned long)64` into `64ul`.
@@ -106,6 +108,7 @@ mod tests {
             ("_Z4leafi.isra.0", "leaf"),
             ("_Znwm@plt", "operator new@plt"),
             ("_ZNK3Box3getEv", "Box::get"),
+            ("_Z1fIiJEEvv", "f<int>"),
             ("_ZNO3Box3getEv", "Box::get"),
             ("_ZN3BoxILm64ELln1EE3getEv", "Box<64ul, -1l>::get"),
             ("_Z1fIcEN1AIXsrSt1BIT_E1vEE1tEv", "f<char>"),
