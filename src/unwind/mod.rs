@@ -16,9 +16,6 @@ mod unwinder;
 mod walk;
 mod x86_64;
 
-#[cfg(test)]
-mod tests;
-
 use crate::base::{Arch, CpuMode};
 use crate::format::{Attr, Callchain, Sample, Words};
 

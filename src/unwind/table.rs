@@ -28,6 +28,7 @@ pub struct UnwindTable {
     binary: Arc<Binary>,
     /// Built only if the linker wrote no search table.
     eh_frame_index: OnceLock<Index>,
+    is_python: OnceLock<bool>,
     find_debug_file: FindDebugFile,
     debug_frame: OnceLock<Option<(Arc<Binary>, Index)>>,
 }
@@ -89,6 +90,7 @@ impl UnwindTable {
             id: TABLES_MADE.fetch_add(1, Ordering::Relaxed),
             binary,
             eh_frame_index: OnceLock::new(),
+            is_python: OnceLock::new(),
             find_debug_file: Box::new(find_debug_file),
             debug_frame: OnceLock::new(),
         }
@@ -133,7 +135,7 @@ impl UnwindTable {
             Some(Rule::General(general)) => !general.signal,
             _ => true,
         };
-        if !exact && needs_call && (idioms.last_call)(site.before(8)).is_none() {
+        if !exact && needs_call && !self.follows_call(offset) {
             return Some(Rule::NotAReturn);
         }
         described
@@ -167,6 +169,17 @@ impl UnwindTable {
             Some(!(machine.idioms.sets_frame_pointer)(code))
         };
         frameless().unwrap_or(false)
+    }
+
+    pub(super) fn follows_call(&self, offset: u64) -> bool {
+        let site = self.site(offset, false);
+        site.is_some_and(|(machine, site)| (machine.idioms.last_call)(site.before(8)).is_some())
+    }
+
+    pub(super) fn is_python(&self) -> bool {
+        *self
+            .is_python
+            .get_or_init(|| self.binary.has_section(".PyRuntime"))
     }
 
     fn direct_callee(&self, offset: u64) -> Option<(&'static Machine, u64)> {

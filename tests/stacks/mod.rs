@@ -1,1 +1,3 @@
+//! Whole stacks from plain `-g`.
 
+mod synthetic;
