@@ -1,1 +1,12 @@
-//! Hist trees, call trees, diff and annotation.
+//! Hists and call trees, and what is worked out from them.
+
+mod call_tree;
+mod hist;
+mod paths;
+mod sort_key;
+mod table;
+
+pub use call_tree::{CallTree, Direction, Node, Threshold, TreeBuilder};
+pub use hist::{Hist, HistOptions, Row};
+pub use sort_key::{SortKey, UnknownKey};
+pub use table::{Field, Line, Metric, Table};

@@ -6,6 +6,8 @@ mod identity;
 mod mode;
 mod name;
 mod object;
+pub mod parallel;
+mod slice_table;
 mod stop_reason;
 
 pub use arch::Arch;
@@ -14,6 +16,7 @@ pub use identity::{BuildId, Identity};
 pub use mode::CpuMode;
 pub use name::{Name, escape};
 pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
+pub use slice_table::SliceTable;
 pub use stop_reason::StopReason;
 
 /// Declares a `u32` handle into a table.

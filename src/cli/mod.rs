@@ -1,5 +1,7 @@
 //! The command line: one module per command, which parses, calls the library and prints.
 
+mod input;
+mod output;
 mod selectors;
 mod status;
 
@@ -87,7 +89,7 @@ pub fn main() -> ExitCode {
         Command::Flamegraph(args) => flamegraph::run(*args, global),
         Command::Export(args) => export::run(*args, global),
         Command::List(args) => list::run(args),
-        Command::Evlist(args) => evlist::run(args),
+        Command::Evlist(args) => evlist::run(args, global),
         Command::BuildidList(args) => buildid_list::run(args, global),
         Command::BuildidCache(args) => buildid_cache::run(args, global),
         Command::Archive(args) => archive::run(args, global),

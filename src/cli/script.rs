@@ -1,7 +1,160 @@
-/// Not built yet.
-#[derive(clap::Args)]
-pub struct Args {}
+//! `reperf script`.
 
-pub fn run(_args: Args, _global: &super::Global) -> anyhow::Result<super::Status> {
-    anyhow::bail!("not built yet")
+use super::Global;
+use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
+use super::output::with_stdout;
+use super::status::Status;
+use crate::format::record_kind as kind;
+use crate::profile::{Cursor, CursorOptions};
+use crate::views::header::write_header;
+use crate::views::script::{FieldSpec, Script, ScriptOptions};
+
+const EXAMPLES: &str = "\
+Examples:
+  reperf script
+  reperf script -F +pid --ns
+  reperf script -G -F comm,tid,time,ip,sym --show-task-events";
+
+/// Print each sample, in time order
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// The fields to print, as in comm,tid,ip,sym; +pid adds one, -dso removes one, and sw: or trace: limits the list to a type of event
+    #[arg(short = 'F', long, value_name = "FIELDS", allow_hyphen_values = true)]
+    fields: Vec<FieldSpec>,
+
+    /// Print the sampled address without its callers
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+
+    /// Print only the innermost N addresses of each stack
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+
+    /// Print times in nanoseconds
+    #[arg(long)]
+    ns: bool,
+
+    /// Count times from the first sample
+    #[arg(long)]
+    reltime: bool,
+
+    /// Print whole paths in srcline
+    #[arg(long)]
+    full_source_path: bool,
+
+    /// Also print mappings
+    #[arg(long)]
+    show_mmap_events: bool,
+
+    /// Also print forks, renames and exits
+    #[arg(long)]
+    show_task_events: bool,
+
+    /// Also print context switches
+    #[arg(long)]
+    show_switch_events: bool,
+
+    /// Also print losses
+    #[arg(long)]
+    show_lost_events: bool,
+
+    /// Start with what the recording says of its machine and events
+    #[arg(long)]
+    header: bool,
+
+    /// Print only that header
+    #[arg(long)]
+    header_only: bool,
+
+    /// Add the CPU and memory topology to the header
+    #[arg(short = 'I', long)]
+    show_info: bool,
+
+    /// Do not decode hardware traces (they never are)
+    #[arg(long)]
+    no_itrace: bool,
+
+    #[command(flatten)]
+    filters: FilterArgs,
+
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+impl Args {
+    fn other_kinds(&self) -> Vec<u32> {
+        let choices: [(bool, &[u32]); 4] = [
+            (self.show_mmap_events, &[kind::MMAP, kind::MMAP2]),
+            (self.show_task_events, &[kind::COMM, kind::FORK, kind::EXIT]),
+            (
+                self.show_switch_events,
+                &[kind::SWITCH, kind::SWITCH_CPU_WIDE],
+            ),
+            (self.show_lost_events, &[kind::LOST]),
+        ];
+        choices
+            .into_iter()
+            .filter(|(shown, _)| *shown)
+            .flat_map(|(_, kinds)| kinds)
+            .copied()
+            .collect()
+    }
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
+    let mut reader = args.input.open(&args.symbols, global)?;
+    let recording = reader.recording();
+    for spec in &args.fields {
+        if let Some(field) = spec.unrecorded(recording.events.iter().map(|event| &event.attr)) {
+            anyhow::bail!(
+                "{} did not record the field '{field}'; see 'reperf record --help' for the flag that does",
+                recording.name
+            );
+        }
+    }
+    let mut script = Script::new(
+        &reader,
+        ScriptOptions {
+            fields: args.fields.clone(),
+            hide_stacks: args.hide_call_graph,
+            inline: !args.symbols.no_inline,
+            nanoseconds: args.ns,
+            relative_time: args.reltime,
+            source_paths: args.full_source_path,
+        },
+    );
+    let has_clock = recording.features.clock.is_some();
+    anyhow::ensure!(
+        has_clock || !script.shows_time_of_day(),
+        "{} has no time of day; record with -k monotonic",
+        recording.name
+    );
+    let mut options = CursorOptions {
+        max_stack: args.max_stack,
+        filter: args.filters.filter()?,
+        other_kinds: args.other_kinds(),
+        ..CursorOptions::default()
+    };
+    input::check_filter(recording, &options.filter)?;
+    script.require(&mut options);
+    let mut cursor = Cursor::new(options);
+    with_stdout(true, |out| {
+        if args.header || args.header_only || args.show_info {
+            write_header(out, &reader, args.show_info)?;
+        }
+        while !args.header_only
+            && let Some(steps) = cursor.advance(&mut reader)?
+        {
+            script.write(out, &reader, &steps)?;
+        }
+        Ok(())
+    })?;
+    Ok(input::conclude(
+        reader.recording(),
+        reader.recording().notices(),
+    ))
 }

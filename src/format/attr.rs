@@ -185,6 +185,11 @@ impl Attr {
         self.sample_type & bits != 0
     }
 
+    /// Whether it is the software event that counts nothing, and only carries side-band records.
+    pub fn is_dummy(&self) -> bool {
+        self.kind == event_kind::SOFTWARE && self.config == 9
+    }
+
     pub fn precise_ip(&self) -> u8 {
         (self.flags >> PRECISE_SHIFT & 3) as u8
     }

@@ -108,6 +108,13 @@ pub struct ClockReference {
     pub clock_ns: u64,
 }
 
+impl Group {
+    /// The name that the user gave it.
+    pub fn title(&self) -> Option<&Name> {
+        (self.name.as_bytes() != b"{anon_group}").then_some(&self.name)
+    }
+}
+
 const ZSTD: u32 = 1;
 
 fn string(r: &mut Reader) -> Result<Name, Malformed> {

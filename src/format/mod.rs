@@ -7,6 +7,7 @@ mod branch;
 mod build_ids;
 mod bytes;
 mod callchain;
+mod data_source;
 mod event_table;
 mod features;
 mod frame;
@@ -21,6 +22,7 @@ pub use branch::{Branch, BranchFlags, BranchStack};
 pub use build_ids::BuildIdEntry;
 pub use bytes::{Endian, Malformed, Reader, Words, Writer, until_nul};
 pub use callchain::{Callchain, Run};
+pub use data_source::MemoryFact;
 pub use event_table::{EventDescription, EventTable};
 pub use features::{
     ClockReference, Compression, CpuCounts, Features, Group, NumaNode, Topology, feature,

@@ -1,1 +1,104 @@
-//! Interned stacks with weights, per event.
+//! Per event: distinct stacks with their weights, and the dimensions that a query keeps.
+//!
+//! ```no_run
+//! use reperf::profile::{Profile, Query, Reader, ReaderOptions};
+//! use reperf::session::Session;
+//!
+//! let reader = Reader::new(Session::open("perf.data".as_ref(), false)?, ReaderOptions::default());
+//! let profile = Profile::load(reader, Query::default(), &|_| {})?;
+//! for entry in profile.events[0].entries() {
+//!     println!("{} {}", entry.weight.period, profile.code().function_at(entry.leaf()).text());
+//! }
+//! # Ok::<(), reperf::session::Error>(())
+//! ```
+
+mod code;
+mod collector;
+mod entries;
+mod filter;
+mod hits;
+mod notices;
+mod ordered;
+mod query;
+mod reader;
+mod walker;
+
+pub use code::{
+    Code, DsoId, Frame, FrameId, Function, FunctionId, FunctionKind, Location, LocationId, Object,
+};
+pub use collector::Collector;
+pub use entries::{Entry, EventProfile, Tick, Weight};
+pub use filter::{SampleFilter, TimeRangeError, TimeRanges};
+pub use ordered::{Cursor, CursorOptions, SampleStep, Step};
+pub use query::{Dimension, Query};
+pub use reader::{Reader, ReaderOptions};
+pub use walker::{Walk, Walker, WalkerCache, has_stacks};
+
+use crate::base::Name;
+use crate::session::{self, Recording};
+
+pub struct Profile {
+    /// One for each of the recording's events, in its order.
+    pub events: Vec<EventProfile>,
+    pub query: Query,
+    /// What the values of text dimensions index. The numbering must never order any output.
+    pub texts: Vec<Name>,
+    pub reader: Reader,
+}
+
+impl Profile {
+    /// Reads the whole recording and names its code. `progress` is told of each run of bytes done.
+    pub fn load(
+        mut reader: Reader,
+        query: Query,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Self, session::Error> {
+        if query.filter.times.are_relative() {
+            reader.session_mut().hold_all();
+        }
+        let mut collector = Collector::new(query.clone());
+        while let Some(window) = reader.next_window()? {
+            collector
+                .add(&reader, &window.chunks, progress)
+                .map_err(|error| reader.session().error(error))?;
+        }
+        let (events, texts) = collector.take(&mut reader);
+        Ok(Self {
+            events,
+            query,
+            texts,
+            reader,
+        })
+    }
+
+    #[inline]
+    pub fn code(&self) -> &Code {
+        self.reader.code()
+    }
+
+    pub fn recording(&self) -> &Recording {
+        self.reader.recording()
+    }
+
+    /// The index to give [`Entry::value`], if the query kept this dimension.
+    pub fn dimension(&self, dimension: Dimension) -> Option<usize> {
+        self.query
+            .dimensions
+            .iter()
+            .position(|&kept| kept == dimension)
+    }
+
+    /// The text that a value of a text dimension stands for.
+    pub fn text(&self, value: u64) -> &Name {
+        &self.texts[value as usize]
+    }
+
+    /// The event with the most samples, on which a view of one event opens.
+    pub fn busiest_event(&self) -> Option<usize> {
+        let samples = |&index: &usize| self.events[index].total.samples;
+        (0..self.events.len())
+            .rev()
+            .max_by_key(samples)
+            .filter(|index| samples(index) > 0)
+    }
+}

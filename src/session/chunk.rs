@@ -27,6 +27,7 @@ pub(super) enum Storage {
 
 pub struct Chunk {
     pub(super) storage: Storage,
+    pub(super) records: usize,
     /// The position of its first record.
     pub(super) position: u64,
     /// Where it starts in the input, for messages.
@@ -41,8 +42,13 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// Large enough to make scheduling free, and small enough to keep every core busy.
-    pub(super) const TARGET_LEN: usize = 1 << 20;
+    /// Large enough to make scheduling free, and small enough to keep every core busy. Samples with
+    /// stack copies are large, and the unwinder learns from the earlier ones in their chunk.
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        let size = self.size();
+        size >= 1 << 20 && (self.records >= 1024 || size >= 16 << 20)
+    }
 
     pub fn size(&self) -> usize {
         match &self.storage {

@@ -54,6 +54,12 @@ impl<T> History<T> {
         Some(value)
     }
 
+    /// The last of the leading values for which `holds` is true.
+    pub fn last_where(&self, holds: impl Fn(&T) -> bool) -> Option<&T> {
+        let count = self.0.partition_point(|(_, value)| holds(value));
+        Some(&self.0[count.checked_sub(1)?].1)
+    }
+
     pub fn forget_before(&mut self, moment: Moment) {
         let current = self.0.partition_point(|(since, _)| *since <= moment);
         self.0.drain(..current.saturating_sub(1));

@@ -30,7 +30,7 @@ pub use recording::{Damage, DamageKind, Recording, Tally};
 pub use timeline::{Change, Timeline, View};
 
 use crate::base::Name;
-use crate::format::{HeaderError, Words};
+use crate::format::{HeaderError, Words, record_kind};
 use crate::sys::mapped::Mapped;
 use scanner::Scanner;
 use source::{Progress, Source};
@@ -137,16 +137,20 @@ impl Session {
             .filter_map(Source::mapped_file)
             .cloned()
             .collect();
-        Ok(Self {
+        let mut session = Self {
             scanner,
             sources,
             files,
             ended: false,
             damage_found_by_workers: Mutex::new(None),
-        })
+        };
+        session
+            .scan_preamble()
+            .map_err(|cause| session.error(cause))?;
+        Ok(session)
     }
 
-    /// Complete only after the last window; in pipe mode, empty before the first.
+    /// Its tally, and in pipe mode its build-ids, are complete only after the last window.
     #[inline]
     pub fn recording(&self) -> &Recording {
         &self.scanner.recording
@@ -192,27 +196,45 @@ impl Session {
         Some(Words::new(frames, self.recording().endian))
     }
 
-    fn scan(&mut self) -> Result<Option<Window>, Cause> {
+    /// A pipe describes its events in records, which come before the first sample or round.
+    fn scan_preamble(&mut self) -> Result<(), Cause> {
+        let is_over = |tally: &Tally| {
+            tally.sample_count() > 0 || tally.records.contains_key(&record_kind::FINISHED_ROUND)
+        };
+        while self.recording().file_header.is_none()
+            && !self.sources.is_empty()
+            && !is_over(&self.recording().tally)
+        {
+            self.advance()?;
+        }
+        if self.recording().events.is_empty() {
+            Err(Cause::NoEvents)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn advance(&mut self) -> io::Result<()> {
+        let Some(source) = self.sources.front_mut() else {
+            return Ok(());
+        };
+        match source.advance(&mut self.scanner)? {
+            Progress::Paused => return Ok(()),
+            Progress::Idle => {}
+            Progress::Ended => _ = self.sources.pop_front(),
+        }
+        self.scanner.close_chunk()
+    }
+
+    fn scan(&mut self) -> io::Result<Option<Window>> {
         while !self.ended {
-            let source = self.sources.front_mut();
-            let progress = source.map_or(Ok(Progress::Ended), |source| {
-                source.advance(&mut self.scanner)
-            })?;
-            if progress != Progress::Paused {
-                self.scanner.close_chunk()?;
-            }
-            if progress == Progress::Ended {
-                self.sources.pop_front();
-                self.ended = self.sources.is_empty();
-            }
-            if self.ended && self.recording().events.is_empty() {
-                return Err(Cause::NoEvents);
-            }
+            self.ended = self.sources.is_empty();
             let (mut chunks, horizon) = self.scanner.take_ready(self.ended);
             if self.ended || !chunks.is_empty() {
                 chunks.sort_by_key(Chunk::earliest);
                 return Ok(Some(Window { chunks, horizon }));
             }
+            self.advance()?;
         }
         Ok(None)
     }

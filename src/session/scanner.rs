@@ -113,11 +113,7 @@ impl Scanner {
 
     #[inline]
     fn extend_chunk(&mut self, raw: RawRecord, origin: Origin) -> bool {
-        let Some(chunk) = self
-            .open
-            .as_mut()
-            .filter(|chunk| chunk.size() < Chunk::TARGET_LEN)
-        else {
+        let Some(chunk) = self.open.as_mut().filter(|chunk| !chunk.is_full()) else {
             return false;
         };
         match (&mut chunk.storage, origin.file) {
@@ -127,6 +123,7 @@ impl Scanner {
             (Storage::Owned(bytes), _) => bytes.extend_from_slice(raw.bytes),
             _ => return false,
         }
+        chunk.records += 1;
         true
     }
 
@@ -138,6 +135,7 @@ impl Scanner {
         };
         self.open = Some(Chunk {
             storage,
+            records: 1,
             position: self.position,
             offset: origin.offset,
             first_time: u64::MAX,

@@ -41,6 +41,8 @@ struct Thread {
     pid: u32,
     comm: Option<Name>,
     exited: bool,
+    /// Tells threads that had the same tid apart.
+    born: Moment,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -265,10 +267,15 @@ impl Timeline {
 
     fn rename(&mut self, moment: Moment, pid: u32, tid: u32, comm: Name) {
         let history = self.threads.entry(tid).or_default();
+        let born = history
+            .latest()
+            .map(|thread| thread.born)
+            .unwrap_or_default();
         let thread = Thread {
             pid,
             comm: Some(comm),
             exited: false,
+            born,
         };
         // The first name that a thread is given also stands for the time before it.
         match history.latest_mut() {
@@ -288,6 +295,7 @@ impl Timeline {
             pid: task.pid,
             comm,
             exited: false,
+            born: moment,
         };
         self.threads
             .entry(task.tid)
@@ -330,6 +338,15 @@ impl Timeline {
             process,
             kernel,
         }
+    }
+
+    /// The name that the thread which had `tid` at `moment` ended with.
+    pub fn last_comm(&self, tid: u32, moment: Moment) -> Name {
+        let last = self
+            .threads
+            .get(&tid)
+            .and_then(|history| history.last_where(|thread| thread.born <= moment));
+        comm_or_default(last.and_then(|thread| thread.comm.as_ref()), tid)
     }
 
     /// The newest view of each thread that has not exited.
@@ -397,11 +414,7 @@ impl<'a> View<'a> {
     }
 
     pub fn comm(&self) -> Name {
-        match (self.comm, self.tid) {
-            (Some(comm), _) => comm.clone(),
-            (None, 0) => "swapper".into(),
-            (None, tid) => format!(":{}", tid as i32).into(),
-        }
+        comm_or_default(self.comm, self.tid)
     }
 
     /// The maps that hold the user frames of a sample taken in `mode`.
@@ -424,5 +437,13 @@ impl<'a> View<'a> {
             .find(address)
             .filter(|extra| extra.object != Objects::UNKNOWN);
         extra.or(kernel.image.filter(|image| image.contains(address)))
+    }
+}
+
+fn comm_or_default(comm: Option<&Name>, tid: u32) -> Name {
+    match (comm, tid) {
+        (Some(comm), _) => comm.clone(),
+        (None, 0) => "swapper".into(),
+        (None, tid) => format!(":{}", tid as i32).into(),
     }
 }

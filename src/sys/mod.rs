@@ -1,6 +1,7 @@
 //! The kernel's interfaces. All `unsafe` code lives here.
 
 pub mod child;
+pub mod clock;
 pub mod control;
 pub mod event_fd;
 pub mod mapped;

@@ -1,1 +1,9 @@
 //! Text, the browser, flame graphs and exports. Resolves nothing.
+
+pub mod attr;
+pub mod dump;
+pub mod header;
+mod record_text;
+pub mod report;
+pub mod script;
+pub mod text;

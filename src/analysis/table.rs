@@ -1,0 +1,232 @@
+//! The hists of a group of events side by side, in the order in which their rows are shown.
+
+use std::cmp::Ordering;
+use std::str::FromStr;
+
+use rayon::slice::ParallelSliceMut;
+use rustc_hash::FxHashMap;
+
+use super::hist::{Hist, HistOptions, Row};
+use super::sort_key::{SortKey, UnknownKey};
+use crate::base::parallel;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Overhead,
+    Children,
+    Kernel,
+    User,
+    Samples,
+    Period,
+}
+
+/// A column, or something to order rows by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Metric(Metric),
+    Key(SortKey),
+}
+
+pub struct Table {
+    /// The indexes of the events in the profile.
+    pub events: Vec<usize>,
+    /// One for each event.
+    pub hists: Vec<Hist>,
+    /// For each line, its row in each hist.
+    rows: Vec<Option<u32>>,
+    order: Vec<u32>,
+}
+
+/// The rows, one from each event that has it, that share their key values.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    hists: &'a [Hist],
+    rows: &'a [Option<u32>],
+}
+
+impl Metric {
+    const NAMED: [(&str, Self); 6] = [
+        ("overhead", Self::Overhead),
+        ("overhead_children", Self::Children),
+        ("overhead_sys", Self::Kernel),
+        ("overhead_us", Self::User),
+        ("sample", Self::Samples),
+        ("period", Self::Period),
+    ];
+
+    #[inline]
+    pub fn of(self, row: &Row) -> u64 {
+        match self {
+            Self::Overhead | Self::Period => row.own.period,
+            Self::Children => row.children.period,
+            Self::Kernel => row.kernel,
+            Self::User => row.user,
+            Self::Samples => row.own.samples,
+        }
+    }
+
+    /// Whether it is shown as a share of the event's total.
+    pub fn is_share(self) -> bool {
+        !matches!(self, Self::Samples | Self::Period)
+    }
+}
+
+impl FromStr for Field {
+    type Err = UnknownKey;
+
+    fn from_str(name: &str) -> Result<Self, UnknownKey> {
+        match Metric::NAMED
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
+        {
+            Some(&(_, metric)) => Ok(Self::Metric(metric)),
+            None => name.parse().map(Self::Key),
+        }
+    }
+}
+
+impl Table {
+    /// `order` goes from the most significant field; metrics descend and keys ascend.
+    pub fn build(
+        profile: &Profile,
+        events: &[usize],
+        options: &HistOptions,
+        order: &[Field],
+    ) -> Self {
+        let hists = parallel::map(events.len(), |index| {
+            Hist::build(profile, events[index], options.clone())
+        });
+        let rows = join(&hists);
+        let mut table = Self {
+            events: events.to_vec(),
+            hists,
+            rows,
+            order: Vec::new(),
+        };
+        let key_index = |key| options.keys.iter().position(|known| *known == key);
+        let compare = |a: Line, b: Line, field: &Field| match *field {
+            Field::Metric(metric) => {
+                let by_value = b.metrics(metric).cmp(a.metrics(metric));
+                by_value.then_with(|| {
+                    if metric == Metric::Children {
+                        a.depth().cmp(&b.depth())
+                    } else {
+                        Ordering::Equal
+                    }
+                })
+            }
+            Field::Key(key) => key_index(key).map_or(Ordering::Equal, |at| {
+                key.compare(profile, a.value(at), b.value(at))
+            }),
+        };
+        let fields: Vec<Field> = order
+            .iter()
+            .copied()
+            .chain(options.keys.iter().copied().map(Field::Key))
+            .collect();
+        let mut lines: Vec<u32> = (0..(table.rows.len() / events.len().max(1)) as u32).collect();
+        lines.par_sort_unstable_by(|&a, &b| {
+            let (a, b) = (table.unordered(a), table.unordered(b));
+            fields
+                .iter()
+                .map(|field| compare(a, b, field))
+                .find(|order| order.is_ne())
+                .unwrap_or(Ordering::Equal)
+        });
+        table.order = lines;
+        table
+    }
+
+    /// Leaves out the lines whose share of every event is below `percent`.
+    pub fn limit(&mut self, percent: f64) {
+        let mut order = std::mem::take(&mut self.order);
+        order.retain(|&line| {
+            self.unordered(line)
+                .shares(Metric::Children)
+                .any(|share| share >= percent)
+        });
+        self.order = order;
+    }
+
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    #[inline]
+    pub fn line(&self, index: usize) -> Line<'_> {
+        self.unordered(self.order[index])
+    }
+
+    pub fn lines(&self) -> impl ExactSizeIterator<Item = Line<'_>> {
+        self.order.iter().map(|&line| self.unordered(line))
+    }
+
+    #[inline]
+    fn unordered(&self, line: u32) -> Line<'_> {
+        let width = self.hists.len();
+        Line {
+            hists: &self.hists,
+            rows: &self.rows[line as usize * width..][..width],
+        }
+    }
+}
+
+fn join(hists: &[Hist]) -> Vec<Option<u32>> {
+    if let [only] = hists {
+        return (0..only.rows.len() as u32).map(Some).collect();
+    }
+    let (mut lines, mut rows) = (FxHashMap::default(), Vec::new());
+    for (event, hist) in hists.iter().enumerate() {
+        for row in 0..hist.rows.len() {
+            let start = *lines.entry(hist.values(row)).or_insert(rows.len());
+            rows.resize(rows.len().max(start + hists.len()), None);
+            rows[start + event] = Some(row as u32);
+        }
+    }
+    rows
+}
+
+impl<'a> Line<'a> {
+    /// Its row in the hist of the table's event number `event`.
+    pub fn row(&self, event: usize) -> Option<usize> {
+        self.rows[event].map(|row| row as usize)
+    }
+
+    /// The metric for each event.
+    #[inline]
+    pub fn metrics(&self, metric: Metric) -> impl Iterator<Item = u64> + use<'a> {
+        let cells = self.hists.iter().zip(self.rows);
+        cells.map(move |(hist, row)| row.map_or(0, |row| metric.of(&hist.rows[row as usize])))
+    }
+
+    /// The metric for each event, in percent of that event's total.
+    pub fn shares(&self, metric: Metric) -> impl Iterator<Item = f64> + use<'a> {
+        self.metrics(metric)
+            .zip(self.hists)
+            .map(|(period, hist)| hist.total.percent(period))
+    }
+
+    /// Its value for the key at `index` of the options.
+    #[inline]
+    pub fn value(&self, index: usize) -> u64 {
+        self.any().map_or(0, |(hist, row)| hist.value(row, index))
+    }
+
+    #[inline]
+    fn depth(&self) -> u32 {
+        self.any().map_or(0, |(hist, row)| hist.rows[row].depth)
+    }
+
+    #[inline]
+    fn any(&self) -> Option<(&'a Hist, usize)> {
+        self.hists
+            .iter()
+            .zip(self.rows)
+            .find_map(|(hist, row)| Some((hist, (*row)? as usize)))
+    }
+}

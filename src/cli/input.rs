@@ -1,0 +1,257 @@
+//! The options that every command which reads a recording shares.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::Global;
+use super::status::{Status, notice};
+use crate::base::{CpuSet, Name};
+use crate::binary::StoreOptions;
+use crate::profile::{Profile, Query, Reader, ReaderOptions, SampleFilter, TimeRanges};
+use crate::session::{Recording, Session};
+
+/// Work that ends sooner shows no progress bar.
+const PROGRESS_DELAY: Duration = Duration::from_millis(400);
+
+#[derive(clap::Args, Clone, Default)]
+pub struct InputArgs {
+    /// The recording: a file, a --threads directory, or - for standard input [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+
+    /// Read a recording that belongs to another user
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// Look for the recorded machine's files under this folder
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+
+    /// Take kernel names from this copy of /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+
+    /// Take kernel names from this kernel image
+    #[arg(short = 'k', long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+
+    /// Show names as the linker sees them
+    #[arg(long, overrides_with = "demangle")]
+    no_demangle: bool,
+
+    /// Demangle Rust and C++ names (the default)
+    #[arg(long)]
+    demangle: bool,
+
+    /// Leave inlined functions out of stacks
+    #[arg(long, overrides_with = "inline")]
+    pub no_inline: bool,
+
+    /// Show inlined functions in stacks (the default)
+    #[arg(long)]
+    inline: bool,
+}
+
+/// Lists of names are separated by commas; `file://PATH` stands for the lines of a file.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArgs {
+    /// Only these commands
+    #[arg(short, long, value_name = "LIST")]
+    comms: Vec<OsString>,
+
+    /// Only samples in these objects
+    #[arg(short, long, value_name = "LIST")]
+    dsos: Vec<OsString>,
+
+    /// Only samples in these functions
+    #[arg(short = 'S', long, value_name = "LIST")]
+    symbols: Vec<OsString>,
+
+    /// Only these processes
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Only these threads
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    tid: Vec<u32>,
+
+    /// Only these CPUs, as in 0-3,8
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<CpuSet>,
+
+    /// Only these times: START,STOP in seconds, or slices such as 10%/2 and 0%-25%
+    #[arg(long, value_name = "RANGES")]
+    time: Option<TimeRanges>,
+}
+
+impl InputArgs {
+    pub fn open(&self, symbols: &SymbolArgs, global: &Global) -> anyhow::Result<Reader> {
+        symbols.open(self.path(), self.force, global)
+    }
+
+    /// A pipe on standard input is read when no file is named and there is no perf.data. perf prefers
+    /// the pipe, and so hangs under any program that leaves one open.
+    fn path(&self) -> &Path {
+        let piped =
+            || std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.file_type().is_fifo());
+        match &self.input {
+            Some(path) => path,
+            None if piped() && !Path::new("perf.data").exists() => Path::new("-"),
+            None => Path::new("perf.data"),
+        }
+    }
+}
+
+impl SymbolArgs {
+    pub fn open(&self, path: &Path, force: bool, global: &Global) -> anyhow::Result<Reader> {
+        let options = self.options(global)?;
+        Ok(Reader::new(Session::open(path, force)?, options))
+    }
+
+    pub fn options(&self, global: &Global) -> anyhow::Result<ReaderOptions> {
+        for (flag, path) in [
+            ("--symfs", &self.symfs),
+            ("--kallsyms", &self.kallsyms),
+            ("--vmlinux", &self.vmlinux),
+        ] {
+            if let Some(path) = path {
+                path.metadata()
+                    .with_context(|| format!("cannot use {flag} {}", Name::from(path.as_path())))?;
+            }
+        }
+        let store = StoreOptions {
+            cache_dir: global.buildid_dir.clone(),
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
+            vmlinux: self.vmlinux.clone(),
+
+            ..StoreOptions::default()
+        };
+        Ok(ReaderOptions {
+            store,
+            keep_mangled: self.no_demangle,
+        })
+    }
+}
+
+impl FilterArgs {
+    pub fn filter(&self) -> anyhow::Result<SampleFilter> {
+        Ok(SampleFilter {
+            comms: names(&self.comms)?,
+            dsos: names(&self.dsos)?,
+            symbols: names(&self.symbols)?,
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            cpus: self.cpu.clone().unwrap_or_default(),
+            times: self.time.clone().unwrap_or_default(),
+        })
+    }
+}
+
+fn names(lists: &[OsString]) -> anyhow::Result<Vec<Name>> {
+    let mut names = Vec::new();
+    for item in lists.iter().flat_map(|list| split_list(list.as_bytes())) {
+        let Some(path) = item.strip_prefix(b"file://").map(Name::from) else {
+            names.push(item.into());
+            continue;
+        };
+        let text = std::fs::read(path.as_path())
+            .with_context(|| format!("cannot read the list {path}"))?;
+        let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        let known = names.len();
+        names.extend(lines.filter(|line| !line.is_empty()).map(Name::from));
+        anyhow::ensure!(
+            names.len() > known,
+            "the list {path} is empty; put one name on each line"
+        );
+    }
+    Ok(names)
+}
+
+/// Commas inside brackets belong to a name, as in `map<int, long>::find`.
+fn split_list(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let count = |bytes: &[u8]| list.iter().filter(|byte| bytes.contains(byte)).count();
+    let (balanced, mut depth) = (count(b"<(") == count(b">)"), 0);
+    let ends_item = move |byte: &u8| {
+        depth += i32::from(b"<(".contains(byte)) - i32::from(b">)".contains(byte));
+        *byte == b',' && (depth <= 0 || !balanced)
+    };
+    list.split(ends_item)
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
+}
+
+/// Refuses a filter that the recording has no data for, which would silently match nothing.
+pub fn check_filter(recording: &Recording, filter: &SampleFilter) -> anyhow::Result<()> {
+    use crate::format::sample_bit::{CPU, TIME};
+    let recorded = |bit| recording.events.iter().any(|event| event.attr.samples(bit));
+    anyhow::ensure!(
+        filter.cpus.is_empty() || recorded(CPU),
+        "{} does not say which CPU each sample ran on; record with --sample-cpu",
+        recording.name
+    );
+    anyhow::ensure!(
+        filter.times.is_empty() || recorded(TIME),
+        "{} has no timestamps; record with -T",
+        recording.name
+    );
+    Ok(())
+}
+
+/// Loads a profile, with a progress bar if that takes long.
+pub fn load(reader: Reader, query: Query) -> anyhow::Result<Profile> {
+    check_filter(reader.recording(), &query.filter)?;
+    let size = reader
+        .recording()
+        .file_header
+        .as_ref()
+        .map(|header| header.data.size);
+    let size = size.filter(|_| reader.recording().features.compression.is_none());
+    if !std::io::stderr().is_terminal() {
+        return Ok(Profile::load(reader, query, &|_| {})?);
+    }
+    let template = if size.is_some() {
+        "Reading {wide_bar} {percent:>3}%"
+    } else {
+        "Reading {bytes}"
+    };
+    let bar = ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden())
+        .with_style(ProgressStyle::with_template(template)?);
+    let (running, ended) = mpsc::channel::<()>();
+    let profile = std::thread::scope(|scope| {
+        let shown = &bar;
+        scope.spawn(move || {
+            if ended.recv_timeout(PROGRESS_DELAY) == Err(mpsc::RecvTimeoutError::Timeout) {
+                shown.set_draw_target(ProgressDrawTarget::stderr());
+                shown.tick();
+            }
+        });
+        let _running = running;
+        Profile::load(reader, query, &|bytes| bar.inc(bytes as u64))
+    });
+    bar.finish_and_clear();
+    Ok(profile?)
+}
+
+/// Prints the notices, and gives the status that a command which read this recording ends with.
+pub fn conclude(recording: &Recording, notices: Vec<String>) -> Status {
+    notices.into_iter().for_each(notice);
+    if recording.tally.damage.is_some() {
+        Status::Damaged
+    } else {
+        Status::Success
+    }
+}

@@ -1,0 +1,243 @@
+//! `reperf report`.
+
+mod graph_spec;
+mod plan;
+
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+
+use super::Global;
+use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
+use super::output::with_stdout;
+use super::status::Status;
+use crate::profile::Reader;
+use crate::views::header::{write_header, write_stats};
+use crate::views::report::{self, EventGroup};
+use graph_spec::GraphSpec;
+
+const EXAMPLES: &str = "\
+Examples:
+  reperf report --sort dso,symbol
+  reperf report --stdio --no-children -g none -n
+  reperf report --stdio --no-children --sort srcline -g none
+  reperf report --stdio -g folded,0,caller,count --comms cc1plus";
+
+/// Show where a recording's time went
+#[derive(clap::Parser)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// Print text, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+
+    /// Tell rows apart by these keys; a leading + adds to the default, comm,dso,symbol
+    #[arg(short, long, value_name = "KEYS")]
+    sort: Option<String>,
+
+    /// Show these columns: overhead, overhead_children, overhead_sys, overhead_us, sample, period, or sort keys
+    #[arg(short = 'F', long, value_name = "FIELDS")]
+    fields: Option<String>,
+
+    /// Count each sample toward its callers too (the default with call graphs)
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+
+    /// Count each sample only where it was taken
+    #[arg(long)]
+    no_children: bool,
+
+    /// graph, fractal, flat, folded or none; a threshold; caller or callee; function or address; percent, period or count
+    #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "graph")]
+    call_graph: Option<GraphSpec>,
+
+    /// Start call trees at their roots, as -g caller does
+    #[arg(short = 'G', long)]
+    inverted: bool,
+
+    /// Use only the innermost N addresses of each stack
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+
+    /// Show each sort key as a level under the one before
+    #[arg(short = 'H', long)]
+    hierarchy: bool,
+
+    /// Show events side by side, even if they were not recorded as a group
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+
+    /// Show each event in a table of its own
+    #[arg(long)]
+    no_group: bool,
+
+    /// Count taken branches (the default if the recording has them)
+    #[arg(short, long, overrides_with = "no_branch_stack")]
+    branch_stack: bool,
+
+    /// Count samples, although the recording has branch stacks
+    #[arg(long)]
+    no_branch_stack: bool,
+
+    /// Weigh memory samples by their latency, and sort by what they accessed
+    #[arg(long)]
+    mem_mode: bool,
+
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+
+    /// Add a column with the sum of periods
+    #[arg(long)]
+    show_total_period: bool,
+
+    /// Add columns with the kernel's and the program's shares
+    #[arg(long)]
+    show_cpu_utilization: bool,
+
+    /// Put this between cells in place of padding; in names it becomes a dot
+    #[arg(short = 't', long, value_name = "SEPARATOR", value_parser = NonEmptyStringValueParser::new())]
+    field_separator: Option<String>,
+
+    /// Leave out rows below this share
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.0)]
+    percent_limit: f64,
+
+    /// Take shares of all samples, or only of those that the filters let through
+    #[arg(long, value_parser = ["absolute", "relative"], default_value = "absolute")]
+    percentage: String,
+
+    /// Show whole paths for srcline and srcfile
+    #[arg(long)]
+    full_source_path: bool,
+
+    /// The width of --sort time, as in 10ms [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    time_quantum: Option<u64>,
+
+    /// When to colour shares
+    #[arg(long, value_name = "WHEN", value_parser = ["always", "never", "auto"], default_value = "auto", num_args = 0..=1, default_missing_value = "always")]
+    stdio_color: String,
+
+    /// Print no comment lines
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// Start with what the recording says of its machine and events
+    #[arg(long)]
+    header: bool,
+
+    /// Print only that header
+    #[arg(long)]
+    header_only: bool,
+
+    /// Add the CPU and memory topology to the header
+    #[arg(short = 'I', long)]
+    show_info: bool,
+
+    /// Print only the number of records of each type
+    #[arg(long)]
+    stats: bool,
+
+    /// Print every record, in file order, with its bytes
+    #[arg(short = 'D', long)]
+    dump_raw_trace: bool,
+
+    #[command(flatten)]
+    filters: FilterArgs,
+
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+fn nanoseconds(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
+    let units = [
+        ("s", 1_000_000_000),
+        ("ms", 1_000_000),
+        ("us", 1000),
+        ("ns", 1),
+        ("", 1),
+    ];
+    let scale = units
+        .iter()
+        .find(|(name, _)| *name == unit.trim())
+        .map(|(_, scale)| *scale);
+    let time = number
+        .parse::<u64>()
+        .ok()
+        .zip(scale)
+        .and_then(|(number, scale)| number.checked_mul(scale));
+    time.filter(|&time| time > 0)
+        .ok_or("write a whole number and s, ms, us or ns")
+}
+
+/// Shows a recording as `reperf report -i PATH` does.
+pub fn show(path: PathBuf, stdio: bool, global: &Global) -> anyhow::Result<Status> {
+    let defaults = <Args as clap::Parser>::parse_from(["report"]);
+    run(
+        Args {
+            input: InputArgs {
+                input: Some(path),
+                force: false,
+            },
+            stdio,
+            ..defaults
+        },
+        global,
+    )
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
+    let reader = args.input.open(&args.symbols, global)?;
+    if args.header_only || args.stats || args.dump_raw_trace {
+        return describe(&args, reader);
+    }
+    let (query, layout) = args.plan(reader.recording())?;
+    let profile = input::load(reader, query)?;
+    let grouped = (args.group || args.no_group).then_some(args.group);
+    let groups = EventGroup::all(&profile, grouped);
+    with_stdout(true, |out| {
+        if args.header || args.show_info {
+            write_header(out, &profile.reader, args.show_info)?;
+        } else if !args.quiet {
+            writeln!(
+                out,
+                "# To display the perf.data header info, please use --header/--header-only options.\n#"
+            )?;
+        }
+        Ok(report::write(out, &profile, &groups, &layout)?)
+    })?;
+    let status = input::conclude(profile.recording(), profile.notices());
+    // The process is about to end, and the kernel frees its memory faster than we can.
+    std::mem::forget(profile);
+    Ok(status)
+}
+
+fn describe(args: &Args, mut reader: Reader) -> anyhow::Result<Status> {
+    with_stdout(true, |out| {
+        if args.header_only || args.header {
+            write_header(out, &reader, args.show_info)?;
+        }
+        if args.dump_raw_trace {
+            while let Some(window) = reader.session_mut().next_window()? {
+                crate::views::dump::write(out, reader.session(), window.chunks)?;
+            }
+        }
+        if args.stats || args.dump_raw_trace {
+            reader.session_mut().skim()?;
+            write_stats(out, &reader)?;
+        }
+        Ok(())
+    })?;
+    Ok(input::conclude(
+        reader.recording(),
+        reader.recording().notices(),
+    ))
+}

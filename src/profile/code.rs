@@ -1,0 +1,399 @@
+//! The code that samples touched: locations, and the functions and lines that they resolve to.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use rayon::slice::ParallelSliceMut;
+
+use crate::base::{CpuMode, Interner, Name, ObjectId, ObjectKey, escape, handle, parallel};
+use crate::session::Objects;
+use crate::symbols::{Detail, Place, Resolved, Resolver, SourceLine, SymbolKind};
+
+handle! {
+    /// A [`Location`]. The numbering depends on scheduling, so it must never order any output.
+    LocationId
+}
+handle! {
+    /// A [`Function`]. The numbering must never order any output.
+    FunctionId
+}
+handle! {
+    /// A [`Frame`]. The numbering must never order any output.
+    FrameId
+}
+handle! {
+    /// A short object name. Objects that share one are one "Shared Object" in reports.
+    DsoId
+}
+
+/// An address, translated to an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub object: ObjectId,
+    /// As sampled: a return address is not moved back.
+    pub offset: u64,
+    pub epoch: u32,
+    pub mode: CpuMode,
+    pub is_return: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FunctionKind {
+    Named,
+    Inlined,
+    /// Stripped code with known bounds.
+    Nameless,
+    /// A single address about which nothing is known.
+    Address,
+    /// Stands for the missing callers of a cut stack.
+    Cut,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub dso: DsoId,
+    pub kind: FunctionKind,
+    pub mode: CpuMode,
+    /// Its offset in the object; zero if inlined.
+    pub start: u64,
+    pub size: u64,
+    name: Option<Name>,
+}
+
+/// One of the functions that are active at a location.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    pub location: LocationId,
+    pub function: FunctionId,
+    /// Its `file` indexes [`Code::file`].
+    pub source: Option<SourceLine>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub key: ObjectKey,
+    pub dso: DsoId,
+    /// Why some of its addresses have no name, with the remedy.
+    pub why_unnamed: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Code {
+    objects: Vec<Object>,
+    dsos: Interner<Name>,
+    locations: Vec<(Location, Range<u32>)>,
+    frames: Vec<Frame>,
+    functions: Interner<Function>,
+    files: Interner<Name>,
+}
+
+impl LocationId {
+    /// The root of every cut stack.
+    pub const CUT: Self = Self(0);
+}
+
+impl Location {
+    /// What [`LocationId::CUT`] stands for. No address gives it.
+    pub(super) const CUT: Self = Self {
+        object: Objects::UNKNOWN,
+        offset: 0,
+        epoch: u32::MAX,
+        mode: CpuMode::User,
+        is_return: false,
+    };
+
+    /// The byte whose function and line are meant: for a return address, the last of its call.
+    pub fn place(&self) -> Place {
+        Place {
+            offset: self.offset.saturating_sub(self.is_return.into()),
+            epoch: self.epoch,
+        }
+    }
+}
+
+impl Function {
+    /// Its name, or its address where it has none.
+    pub fn name(&self) -> Cow<'_, [u8]> {
+        match &self.name {
+            Some(name) => Cow::Borrowed(name),
+            None => Cow::Owned(format!("{:#018x}", self.start).into_bytes()),
+        }
+    }
+
+    /// [`Function::name`], safe on a terminal.
+    pub fn text(&self) -> Cow<'_, str> {
+        match &self.name {
+            Some(name) => name.text(),
+            None => Cow::Owned(format!("{:#018x}", self.start)),
+        }
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        matches!(self.kind, FunctionKind::Nameless | FunctionKind::Address)
+    }
+}
+
+impl Code {
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
+    #[inline]
+    pub fn object(&self, id: ObjectId) -> &Object {
+        &self.objects[id.index()]
+    }
+
+    pub fn dso(&self, id: DsoId) -> &Name {
+        &self.dsos[id.index()]
+    }
+
+    #[inline]
+    pub fn location(&self, id: LocationId) -> &Location {
+        &self.locations[id.index()].0
+    }
+
+    pub fn location_count(&self) -> usize {
+        self.locations.len()
+    }
+
+    /// A location's frames: inlined ones innermost first, then the real function. Never empty.
+    #[inline]
+    pub fn frames_at(
+        &self,
+        id: LocationId,
+    ) -> impl DoubleEndedIterator<Item = FrameId> + ExactSizeIterator + Clone + use<> {
+        self.locations[id.index()].1.clone().map(FrameId)
+    }
+
+    /// The frame of the real function at a location, which is the one that self cost goes to.
+    #[inline]
+    pub fn outer_frame(&self, id: LocationId) -> FrameId {
+        FrameId(self.locations[id.index()].1.end - 1)
+    }
+
+    /// The real function at a location.
+    pub fn function_at(&self, id: LocationId) -> &Function {
+        self.function(self.frame(self.outer_frame(id)).function)
+    }
+
+    #[inline]
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.index()]
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    #[inline]
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.index()]
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
+    }
+
+    pub fn file(&self, source: SourceLine) -> &Name {
+        &self.files[source.file as usize]
+    }
+
+    /// The frame that self cost goes to: the real function, at the line of the instruction itself.
+    pub fn own_frame(&self, id: LocationId) -> Frame {
+        let source = self.frames[self.locations[id.index()].1.start as usize].source;
+        Frame {
+            source,
+            ..*self.frame(self.outer_frame(id))
+        }
+    }
+
+    /// `file:line`, safe on a terminal.
+    pub fn line(&self, source: SourceLine, whole_path: bool) -> String {
+        let file = self.file(source);
+        format!(
+            "{}:{}",
+            escape(if whole_path { file } else { file.base_name() }),
+            source.line
+        )
+    }
+
+    /// `function+0xoffset`, or the address where there is no name. Safe on a terminal.
+    pub fn site(&self, id: LocationId) -> String {
+        let (function, offset) = (self.function_at(id), self.location(id).offset);
+        match function.kind {
+            FunctionKind::Named => format!(
+                "{}+{:#x}",
+                function.text(),
+                offset.wrapping_sub(function.start)
+            ),
+            FunctionKind::Cut => function.text().into_owned(),
+            _ => format!("{offset:#018x}"),
+        }
+    }
+
+    /// An order of functions that does not depend on how the profile was built.
+    #[inline]
+    pub fn function_order(&self, id: FunctionId) -> impl Ord + '_ {
+        let Function {
+            dso,
+            kind,
+            mode,
+            start,
+            size,
+            name,
+        } = self.function(id);
+        (
+            name.is_none(),
+            name,
+            start,
+            self.dso(*dso),
+            kind,
+            mode,
+            size,
+        )
+    }
+
+    /// The same for locations.
+    pub fn location_order(&self, id: LocationId) -> impl Ord + '_ {
+        let Location {
+            object,
+            offset,
+            epoch,
+            mode,
+            is_return,
+        } = self.location(id);
+        (
+            self.function_order(self.frame(self.outer_frame(id)).function),
+            offset,
+            object,
+            epoch,
+            mode,
+            is_return,
+        )
+    }
+
+    /// Adds an object, or replaces what was known of it.
+    pub(super) fn set_object(&mut self, id: ObjectId, key: ObjectKey) {
+        let dso = DsoId(self.dsos.insert_full(key.short_name()).0 as u32);
+        let object = Object {
+            key,
+            dso,
+            why_unnamed: None,
+        };
+        match self.objects.get_mut(id.index()) {
+            Some(known) => *known = object,
+            None => self.objects.push(object),
+        }
+    }
+
+    /// Takes in the locations that it does not have yet, and names them. Without a resolver each
+    /// stays an address.
+    pub(super) fn extend(
+        &mut self,
+        all: &Interner<Location>,
+        resolver: Option<&Resolver>,
+        detail: Detail,
+    ) {
+        let known = self.locations.len();
+        self.locations
+            .extend(all.iter().skip(known).map(|location| (*location, 0..0)));
+        let places = (known..self.locations.len()).map(|index| {
+            let location = &self.locations[index].0;
+            (location.object, location.place(), LocationId(index as u32))
+        });
+        let mut places: Vec<_> = places.collect();
+        places.par_sort_unstable();
+        let mut by_object: Vec<_> = places.chunk_by(|a, b| a.0 == b.0).collect();
+        by_object.sort_by_key(|places| std::cmp::Reverse(places.len()));
+        let answers = parallel::map(by_object.len(), |index| {
+            let object = by_object[index][0].0;
+            let mut distinct: Vec<Place> = by_object[index]
+                .iter()
+                .map(|(_, place, _)| *place)
+                .collect();
+            distinct.dedup();
+            let resolver = resolver.filter(|_| object != Objects::UNKNOWN)?;
+            Some(resolver.resolve(&self.object(object).key, &distinct, detail))
+        });
+        for (places, answer) in by_object.into_iter().zip(answers) {
+            self.adopt(places, answer);
+        }
+    }
+
+    fn adopt(&mut self, places: &[(ObjectId, Place, LocationId)], answer: Option<Resolved>) {
+        let object = &mut self.objects[places[0].0.index()];
+        let (dso, mode) = (
+            object.dso,
+            if object.key.is_kernel_side() {
+                CpuMode::Kernel
+            } else {
+                CpuMode::User
+            },
+        );
+        let mut intern = |function| FunctionId(self.functions.insert_full(function).0 as u32);
+        let (mut functions, mut files) = (Vec::new(), Vec::new());
+        if let Some(answer) = &answer {
+            object.why_unnamed = answer.why_unnamed.clone().or(object.why_unnamed.take());
+            files.extend(
+                answer
+                    .files
+                    .iter()
+                    .map(|file| self.files.insert_full(file.clone()).0 as u32),
+            );
+            functions.extend(answer.symbols.iter().map(|symbol| {
+                let kind = match symbol.kind {
+                    SymbolKind::Named => FunctionKind::Named,
+                    SymbolKind::Inlined => FunctionKind::Inlined,
+                    SymbolKind::Nameless => FunctionKind::Nameless,
+                };
+                let name = Some(symbol.name.clone());
+                intern(Function {
+                    dso,
+                    kind,
+                    mode,
+                    start: symbol.start,
+                    size: symbol.size,
+                    name,
+                })
+            }));
+        }
+        for (index, same_place) in places.chunk_by(|a, b| a.1 == b.1).enumerate() {
+            let found = answer
+                .as_ref()
+                .map_or(&[][..], |answer| answer.frames_of(index));
+            for &(_, _, id) in same_place {
+                let (location, frames) = &mut self.locations[id.index()];
+                frames.start = self.frames.len() as u32;
+                self.frames.extend(found.iter().map(|frame| Frame {
+                    location: id,
+                    function: functions[frame.symbol as usize],
+                    source: frame.source.map(|at| SourceLine {
+                        file: files[at.file as usize],
+                        ..at
+                    }),
+                }));
+                if found.is_empty() {
+                    let (kind, name) = match id {
+                        LocationId::CUT => (FunctionKind::Cut, Some("[stack cut]".into())),
+                        _ => (FunctionKind::Address, None),
+                    };
+                    let (mode, start) = (location.mode, location.offset);
+                    let function = intern(Function {
+                        dso,
+                        kind,
+                        mode,
+                        start,
+                        size: 0,
+                        name,
+                    });
+                    self.frames.push(Frame {
+                        location: id,
+                        function,
+                        source: None,
+                    });
+                }
+                frames.end = self.frames.len() as u32;
+            }
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The parallel pass that turns chunks into entries.
+
+use std::io;
+use std::sync::{Mutex, PoisonError};
+
+use super::code::LocationId;
+use super::entries::{Entry, EventProfile, Key, Tick, Weight};
+use super::query::{Dimension, Query};
+use super::reader::Reader;
+use super::walker::{Walker, WalkerCache};
+use crate::base::{Interner, Name, parallel};
+use crate::format::Branch;
+use crate::session::{Chunk, Hit, Item};
+
+/// Gathers the samples of any number of windows.
+pub struct Collector {
+    query: Query,
+    workers: Vec<Worker>,
+    texts: Mutex<Interner<Name>>,
+}
+
+#[derive(Default)]
+struct Worker {
+    cache: WalkerCache,
+    events: Vec<EventProfile>,
+}
+
+/// The work on one chunk.
+struct Pass<'a> {
+    reader: &'a Reader,
+    query: &'a Query,
+    texts: &'a Mutex<Interner<Name>>,
+    walker: Walker<'a>,
+    events: &'a mut [EventProfile],
+    key: Key,
+    run: (u64, u64),
+    /// What holds for as long as the walker's view does.
+    task: Option<Task>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Task {
+    selected: bool,
+    comm: Option<u64>,
+    thread: Option<u64>,
+    process: Option<u64>,
+    command_line: Option<u64>,
+}
+
+impl Collector {
+    pub fn new(query: Query) -> Self {
+        let workers = std::iter::repeat_with(Worker::default)
+            .take(parallel::width())
+            .collect();
+        Self {
+            query,
+            workers,
+            texts: Mutex::default(),
+        }
+    }
+
+    pub fn query(&self) -> &Query {
+        &self.query
+    }
+
+    /// Adds the samples of `chunks`. `progress` is told the size of each chunk that is done.
+    pub fn add(
+        &mut self,
+        reader: &Reader,
+        chunks: &[Chunk],
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> io::Result<()> {
+        let recording = reader.recording();
+        let outcomes = parallel::map_with(&mut self.workers, chunks.len(), |worker, index| {
+            worker
+                .events
+                .resize_with(recording.events.len(), EventProfile::default);
+            let mut pass = Pass {
+                reader,
+                query: &self.query,
+                texts: &self.texts,
+                walker: Walker::new(reader, &mut worker.cache),
+                events: &mut worker.events,
+                key: Key::default(),
+                run: recording.tally.sample_times.unwrap_or_default(),
+                task: None,
+            };
+            reader.session().visit(&chunks[index], |item, _| {
+                if let Item::Hit(hit) = item {
+                    pass.add(&hit);
+                }
+            })?;
+            progress(chunks[index].size());
+            Ok(())
+        });
+        outcomes.into_iter().collect()
+    }
+
+    /// Hands over what has been gathered, one profile for each event, with the texts that their
+    /// values index. Gathering may go on afterwards, from nothing, and texts keep their numbers.
+    pub fn take(&mut self, reader: &mut Reader) -> (Vec<EventProfile>, Vec<Name>) {
+        let mut events = vec![EventProfile::default(); reader.recording().events.len()];
+        for worker in &mut self.workers {
+            events
+                .iter_mut()
+                .zip(worker.events.drain(..))
+                .for_each(|(all, part)| all.merge(part));
+        }
+        reader.symbolize(Some(self.query.detail));
+        let (code, filter) = (reader.code(), &self.query.filter);
+        let source = self
+            .query
+            .dimensions
+            .iter()
+            .position(|&kept| kept == Dimension::BranchSource);
+        let selected = |entry: Entry| {
+            let from = source.map(|index| LocationId(entry.value(index) as u32));
+            [entry.leaf()]
+                .into_iter()
+                .chain(from)
+                .any(|location| filter.selects_code(code, location))
+        };
+        for (index, event) in events.iter_mut().enumerate() {
+            event.name = reader.event_name(index);
+            event.settle(selected);
+            if self.query.relative {
+                event.total = event.entries().map(|entry| entry.weight).sum();
+            }
+        }
+        let texts = self.texts.get_mut().unwrap_or_else(PoisonError::into_inner);
+        (events, texts.iter().cloned().collect())
+    }
+}
+
+impl Pass<'_> {
+    #[inline]
+    fn add(&mut self, hit: &Hit) {
+        if !self.query.filter.covers(&hit.sample.id, self.run) {
+            return;
+        }
+        if self.walker.enter(hit) || self.task.is_none() {
+            let selected = self.query.filter.selects(self.walker.view());
+            self.task = Some(Task {
+                selected,
+                ..Task::default()
+            });
+        }
+        if !self.query.branches {
+            let attr = &self.reader.recording().events[hit.sampler].attr;
+            let period = if self.query.by_weight {
+                hit.sample.weights(attr)[0].max(1)
+            } else {
+                hit.period
+            };
+            return self.add_entry(hit, None, period, hit.moment.position);
+        }
+        for (branch, position) in hit.sample.branches.iter().zip(hit.moment.position..) {
+            self.add_entry(hit, Some(branch), 1, position);
+        }
+    }
+
+    #[inline]
+    fn add_entry(&mut self, hit: &Hit, branch: Option<Branch>, period: u64, position: u64) {
+        let (sample, weight) = (hit.sample, Weight { samples: 1, period });
+        self.events[hit.event].total += weight;
+        if !self.task.is_some_and(|task| task.selected) {
+            return;
+        }
+        self.key.begin(sample.mode(), self.query.dimensions.len());
+        for &dimension in &self.query.dimensions {
+            let value = self.value(dimension, hit, branch);
+            self.key.push_value(value);
+        }
+        if let Some(branch) = branch {
+            self.key.0.push(self.walker.locate_anywhere(branch.to).0);
+        } else {
+            let limit = if self.query.stacks {
+                self.query.max_stack
+            } else {
+                Some(0)
+            };
+            let walk = self.walker.walk_up_to(hit, limit, &mut self.key.0);
+            self.key.set_walk(walk);
+        }
+        let event = &mut self.events[hit.event];
+        let entry = event.add(&self.key.0, weight, position);
+        if self.query.ticks {
+            event.ticks.push(Tick {
+                time: sample.id.time,
+                entry,
+                period,
+            });
+        }
+    }
+
+    #[inline]
+    fn value(&mut self, dimension: Dimension, hit: &Hit, branch: Option<Branch>) -> u64 {
+        let (sample, timeline) = (hit.sample, self.reader.session().timeline());
+        let attr = || &self.reader.recording().events[hit.sampler].attr;
+        let flags = branch.map(|branch| branch.flags).unwrap_or_default();
+        let text = |text: Name| {
+            self.texts
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert_full(text)
+                .0 as u64
+        };
+        let view = self.walker.view();
+        let numbered = |tid: u32| {
+            Name::from(
+                &[
+                    format!("{:7}:", tid as i32).as_bytes(),
+                    &timeline.last_comm(tid, hit.moment),
+                ]
+                .concat()[..],
+            )
+        };
+        match (dimension, &mut self.task) {
+            (Dimension::Comm, Some(task)) => *task.comm.get_or_insert_with(|| text(view.comm())),
+            (Dimension::CommandLine, Some(task)) => *task.command_line.get_or_insert_with(|| {
+                text(
+                    timeline
+                        .command_line(view)
+                        .map_or_else(|| view.comm(), spaced),
+                )
+            }),
+            (Dimension::Thread, Some(task)) => {
+                *task.thread.get_or_insert_with(|| text(numbered(view.tid)))
+            }
+            (Dimension::Process, Some(task)) => {
+                *task.process.get_or_insert_with(|| text(numbered(view.pid)))
+            }
+            (
+                Dimension::Comm | Dimension::Thread | Dimension::Process | Dimension::CommandLine,
+                None,
+            ) => 0,
+            (Dimension::Ip, _) => sample.ip,
+            (Dimension::Cgroup, _) => text(
+                timeline
+                    .cgroup_path(sample.cgroup)
+                    .cloned()
+                    .unwrap_or_else(|| "N/A".into()),
+            ),
+            (Dimension::Trace, _) => {
+                let mut fields = Vec::new();
+                self.reader.write_trace(attr(), sample.raw, &mut fields);
+                text(fields.as_slice().into())
+            }
+            (Dimension::Pid, _) => sample.id.pid.into(),
+            (Dimension::Tid, _) => sample.id.tid.into(),
+            (Dimension::Cpu, _) => sample.id.cpu.into(),
+            (Dimension::Time(quantum), _) => sample.id.time - sample.id.time % quantum.max(1),
+            (Dimension::DataAddress, _) => sample.addr,
+            (Dimension::DataLocation, _) => self.walker.locate_anywhere(sample.addr).0.into(),
+            (Dimension::PhysicalAddress, _) => sample.physical_addr,
+            (Dimension::DataSource, _) => sample.data_source,
+            (Dimension::Weight, _) => sample.weights(attr())[0],
+            (Dimension::InstructionLatency, _) => sample.weights(attr())[1],
+            (Dimension::DataPageSize, _) => sample.data_page_size,
+            (Dimension::CodePageSize, _) => sample.code_page_size,
+            (Dimension::BranchSource, _) => self
+                .walker
+                .locate_anywhere(branch.map_or(0, |branch| branch.from))
+                .0
+                .into(),
+            (Dimension::BranchPrediction, _) => {
+                if flags.mispredicted {
+                    2
+                } else {
+                    flags.predicted.into()
+                }
+            }
+            (Dimension::BranchCycles, _) => flags.cycles.into(),
+            (Dimension::BranchAborted, _) => flags.aborted.into(),
+            (Dimension::BranchInTransaction, _) => flags.in_transaction.into(),
+        }
+    }
+}
+
+fn spaced(arguments: &Name) -> Name {
+    let words: Vec<&[u8]> = arguments.split(|&byte| byte == 0).collect();
+    words.join(&b' ').trim_ascii_end().into()
+}

@@ -1,0 +1,166 @@
+//! Which samples count.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use super::code::{Code, LocationId};
+use crate::base::{CpuSet, Name};
+use crate::format::SampleId;
+use crate::session::View;
+
+/// An empty list lets everything through.
+///
+/// As in perf, samples outside `cpus` and `times` are left out of totals too, while those of other
+/// tasks and code stay in the totals that shares are taken of.
+#[derive(Clone, Debug, Default)]
+pub struct SampleFilter {
+    pub comms: Vec<Name>,
+    /// Short names or paths of objects. Like `symbols`, they apply to the sampled address alone.
+    pub dsos: Vec<Name>,
+    pub symbols: Vec<Name>,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub cpus: CpuSet,
+    pub times: TimeRanges,
+}
+
+impl SampleFilter {
+    /// `run` holds the times of the recording's first and last samples.
+    #[inline]
+    pub fn covers(&self, id: &SampleId, run: (u64, u64)) -> bool {
+        let within = |range: &TimeRange| range.nanoseconds(run).contains(&id.time);
+        (self.cpus.is_empty() || self.cpus.contains(id.cpu))
+            && (self.times.0.is_empty() || self.times.0.iter().any(within))
+    }
+
+    #[inline]
+    pub fn selects_code(&self, code: &Code, location: LocationId) -> bool {
+        let in_object = |name: &Name| {
+            let object = code.object(code.location(location).object);
+            name == code.dso(object.dso) || *name == object.key.path
+        };
+        let in_function = |name: &Name| **name == *code.function_at(location).name();
+        (self.dsos.is_empty() || self.dsos.iter().any(in_object))
+            && (self.symbols.is_empty() || self.symbols.iter().any(in_function))
+    }
+
+    pub fn selects(&self, view: &View) -> bool {
+        (self.pids.is_empty() || self.pids.contains(&view.pid))
+            && (self.tids.is_empty() || self.tids.contains(&view.tid))
+            && (self.comms.is_empty() || self.comms.contains(&view.comm()))
+    }
+}
+
+/// perf's `--time`: `START,STOP` in seconds with spaces between ranges, or `10%/2,50%-75%`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TimeRanges(Vec<TimeRange>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum TimeRange {
+    Nanoseconds(RangeInclusive<u64>),
+    Percent(f64, f64),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not a time range; write START,STOP in seconds, or 10%/2, or 0%-25%")]
+pub struct TimeRangeError(String);
+
+impl TimeRanges {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether they depend on when the recording ends.
+    pub fn are_relative(&self) -> bool {
+        matches!(self.0.first(), Some(TimeRange::Percent(..)))
+    }
+}
+
+impl TimeRange {
+    fn nanoseconds(&self, (first, last): (u64, u64)) -> RangeInclusive<u64> {
+        let at = |percent: f64| {
+            first.saturating_add(((last - first) as f64 * percent / 100.0).round() as u64)
+        };
+        match *self {
+            Self::Nanoseconds(ref range) => range.clone(),
+            Self::Percent(start, 100.0..) => at(start)..=last,
+            // Neighbouring slices share no sample.
+            Self::Percent(start, stop) => at(start)..=at(stop).saturating_sub(1),
+        }
+    }
+
+    fn parse_seconds(text: &str) -> Option<Self> {
+        let (start, stop) = text.split_once(',').unwrap_or((text, ""));
+        let bound = |text: &str, open| {
+            if text.is_empty() {
+                Some(open)
+            } else {
+                nanoseconds(text)
+            }
+        };
+        let range = bound(start, 0)?..=bound(stop, u64::MAX)?;
+        (!range.is_empty()).then_some(Self::Nanoseconds(range))
+    }
+
+    fn parse_percent(text: &str) -> Option<Self> {
+        let percent = |text: &str| text.trim().strip_suffix('%')?.parse::<f64>().ok();
+        let (start, stop) = if let Some((start, stop)) = text.split_once('-') {
+            (percent(start)?, percent(stop)?)
+        } else {
+            let (width, number) = text.split_once('/').unwrap_or((text, "1"));
+            let (width, number) = (
+                percent(width)?,
+                f64::from(number.trim().parse::<u32>().ok()?),
+            );
+            (width * (number - 1.0), width * number)
+        };
+        (0.0 <= start && start < stop && stop <= 100.0).then_some(Self::Percent(start, stop))
+    }
+}
+
+/// Exact, since a float cannot hold nanoseconds of uptime.
+fn nanoseconds(seconds: &str) -> Option<u64> {
+    let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
+    (fraction.len() <= 9).then(|| format!("{whole}{fraction:0<9}").parse().ok())?
+}
+
+impl FromStr for TimeRanges {
+    type Err = TimeRangeError;
+
+    fn from_str(text: &str) -> Result<Self, TimeRangeError> {
+        let ranges: Option<Vec<_>> = match text.contains('%') {
+            true => text.split(',').map(TimeRange::parse_percent).collect(),
+            false => text
+                .split_whitespace()
+                .map(TimeRange::parse_seconds)
+                .collect(),
+        };
+        ranges.map(Self).ok_or_else(|| TimeRangeError(text.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ranges(text: &str) -> Vec<RangeInclusive<u64>> {
+        let parsed: TimeRanges = text.parse().unwrap();
+        parsed
+            .0
+            .iter()
+            .map(|range| range.nanoseconds((1000, 2000)))
+            .collect()
+    }
+
+    #[test]
+    fn reads_each_of_perfs_forms() {
+        assert_eq!(
+            ranges("1.5,2.000000001 ,3"),
+            [1_500_000_000..=2_000_000_001, 0..=3_000_000_000]
+        );
+        assert_eq!(ranges("10%/2,50%-100%"), [1100..=1199, 1500..=2000]);
+        for bad in ["2,1", "x", "10%/11", "10%/0", "50%-20%", "1.0000000001,"] {
+            assert!(bad.parse::<TimeRanges>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What a reader of a profile should know: samples without names, and stacks without roots.
+
+use std::collections::BTreeMap;
+
+use super::Profile;
+use crate::base::{Name, StopReason};
+use crate::session::Objects;
+
+/// Smaller shares of an event, in percent, do not change what a profile says.
+const WORTH_SAYING: f64 = 0.5;
+const MOST_OBJECTS: usize = 4;
+
+impl Profile {
+    /// The lines to print after any view of this profile; none when all is well.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = self.recording().notices();
+        if self.events.iter().all(|event| event.entries().len() == 0) {
+            let name = &self.recording().name;
+            notices.push(match self.recording().tally.sample_count() {
+                0 => format!("{name} has no samples; record for longer, or with a higher -F."),
+                _ => format!("No sample of {name} passes the filters."),
+            });
+        }
+        if let Some(busiest) = self.busiest_event() {
+            notices.extend(self.unnamed(busiest));
+        }
+        notices.extend(self.cut());
+        notices
+    }
+
+    fn unnamed(&self, event: usize) -> Vec<String> {
+        let (event, code) = (&self.events[event], self.code());
+        let mut shares: BTreeMap<(&Name, &str), u128> = BTreeMap::new();
+        let mut by_object = vec![0u128; code.objects().len()];
+        for entry in event
+            .entries()
+            .filter(|entry| code.function_at(entry.leaf()).is_unnamed())
+        {
+            by_object[code.location(entry.leaf()).object.index()] +=
+                u128::from(entry.weight.period);
+        }
+        for (index, (object, period)) in code.objects().iter().zip(by_object).enumerate() {
+            let why = match object.why_unnamed.as_deref() {
+                Some(why) => why,
+                None if index == Objects::UNKNOWN.index() => {
+                    "the recording shows nothing mapped there; for kernel addresses, record as root"
+                }
+                None => "no symbol covers these addresses",
+            };
+            *shares.entry((code.dso(object.dso), why)).or_default() += period;
+        }
+        let percent = |period: u128| 100.0 * period as f64 / event.total.period.max(1) as f64;
+        let all = percent(shares.values().sum());
+        if all < WORTH_SAYING {
+            return Vec::new();
+        }
+        let mut shares: Vec<_> = shares
+            .into_iter()
+            .filter(|(_, period)| *period > 0)
+            .collect();
+        shares.sort_by_key(|(_, period)| std::cmp::Reverse(*period));
+        let mut lines = vec![format!("{all:.2}% of {} has no symbol name:", event.name)];
+        let shown = shares.iter().take(MOST_OBJECTS);
+        lines.extend(
+            shown.map(|((dso, why), period)| format!("{:>8.2}%  {dso}: {why}", percent(*period))),
+        );
+        if let Some(rest @ [_, ..]) = shares.get(MOST_OBJECTS..) {
+            let share = percent(rest.iter().map(|(_, period)| period).sum());
+            lines.push(format!("{share:>8.2}%  in {} other objects", rest.len()));
+        }
+        lines
+    }
+
+    fn cut(&self) -> Vec<String> {
+        let mut samples = [0; StopReason::ALL.len()];
+        for entry in self.events.iter().flat_map(|event| event.entries()) {
+            samples[entry.stop() as usize] += entry.weight.samples;
+        }
+        let all: u64 = samples.iter().sum();
+        let line = |(reason, count): (StopReason, u64)| {
+            let share = 100.0 * count as f64 / all as f64;
+            (reason.is_cut() && count > 0).then(|| {
+                format!(
+                    "{count} stacks ({share:.2}%) are marked [stack cut]: {}.",
+                    reason.advice()
+                )
+            })
+        };
+        StopReason::ALL
+            .into_iter()
+            .zip(samples)
+            .filter_map(line)
+            .collect()
+    }
+}

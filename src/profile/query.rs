@@ -1,0 +1,83 @@
+//! What to keep of each sample. The less is kept, the more samples share an entry.
+
+use super::filter::SampleFilter;
+use crate::symbols::Detail;
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// Keep callers, not just the sampled address.
+    pub stacks: bool,
+    /// Keep no more than this many frames, innermost first.
+    pub max_stack: Option<usize>,
+    pub detail: Detail,
+    pub dimensions: Vec<Dimension>,
+    pub filter: SampleFilter,
+    /// Count each taken branch, at its target, in place of each sample.
+    pub branches: bool,
+    /// Weigh each sample by its weight field, such as a load's latency, in place of its period.
+    pub by_weight: bool,
+    /// Totals count only what the filter lets through.
+    pub relative: bool,
+    /// Also list each sample with its time. Memory then follows the number of samples.
+    pub ticks: bool,
+}
+
+impl Query {
+    /// Adds a dimension, unless it is already kept.
+    pub fn keep(&mut self, dimension: Dimension) {
+        if !self.dimensions.contains(&dimension) {
+            self.dimensions.push(dimension);
+        }
+    }
+}
+
+/// A value of a sample, other than its stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dimension {
+    /// A text.
+    Comm,
+    Pid,
+    Tid,
+    /// A text: the tid, a colon, and the last name that the thread had.
+    Thread,
+    /// A text: the same for the thread's process.
+    Process,
+    Cpu,
+    /// The sampled address as the process saw it.
+    Ip,
+    /// A text: the process's arguments, or its comm where they were not recorded.
+    CommandLine,
+    /// A text.
+    Cgroup,
+    /// A text: a tracepoint's fields.
+    Trace,
+    /// The start of the sample's interval of this many nanoseconds.
+    Time(u64),
+    DataAddress,
+    /// A location.
+    DataLocation,
+    PhysicalAddress,
+    DataSource,
+    Weight,
+    InstructionLatency,
+    DataPageSize,
+    CodePageSize,
+    /// A location.
+    BranchSource,
+    /// 1 if predicted, 2 if mispredicted, 0 if the CPU does not say.
+    BranchPrediction,
+    BranchCycles,
+    BranchAborted,
+    BranchInTransaction,
+}
+
+impl Dimension {
+    /// Whether only a branch has it.
+    pub fn is_of_branch(&self) -> bool {
+        use Dimension::*;
+        matches!(
+            self,
+            BranchSource | BranchPrediction | BranchCycles | BranchAborted | BranchInTransaction
+        )
+    }
+}

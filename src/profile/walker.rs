@@ -1,0 +1,328 @@
+//! Turns a sample's addresses into locations, unwinding its stack copy if it has one.
+
+use rustc_hash::FxHashMap;
+
+use super::code::{Location, LocationId};
+use super::reader::Reader;
+use crate::base::{Arch, CpuMode, ObjectKind, StopReason};
+use crate::format::{Attr, Callchain, SampleId, Words, branch_bit, sample_bit};
+use crate::session::{AddressSpace, Hit, Mapping, Moment, Objects, View};
+use crate::unwind::{self, Snapshot, Unwinder};
+
+/// The kernel's limit where an attr gives none.
+const DEFAULT_MAX_STACK: usize = 127;
+const NOWHERE: Mapping = Mapping {
+    start: 0,
+    end: 0,
+    object: Objects::UNKNOWN,
+    bias: 0,
+};
+
+/// What one worker keeps from chunk to chunk.
+#[derive(Default)]
+pub struct WalkerCache {
+    /// Spares taking the lock on the shared table of locations.
+    ids: FxHashMap<(u64, u64), LocationId>,
+    unwinder: Unwinder,
+    unwound: Vec<unwind::Frame>,
+    /// The last kernel and user runs. The next sample of a thread mostly has the same callers.
+    runs: [LastRun; 2],
+}
+
+#[derive(Default)]
+struct LastRun {
+    addresses: Vec<u8>,
+    ids: Vec<u32>,
+}
+
+/// Walks the samples of one chunk.
+pub struct Walker<'a> {
+    reader: &'a Reader,
+    cache: &'a mut WalkerCache,
+    arch: Arch,
+    view: View<'a>,
+    space: Option<&'a AddressSpace>,
+    last_mapping: Mapping,
+    time: u64,
+    /// A location was met whose meaning depends on the time.
+    met_jit: bool,
+}
+
+/// What is known of a stack besides its locations.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Walk {
+    pub stop: StopReason,
+    /// The callchain does not start at the sampled address, so its own start is the second location.
+    pub skid: bool,
+}
+
+/// Whether an event's samples have callers.
+pub fn has_stacks(attr: &Attr) -> bool {
+    attr.samples(sample_bit::CALLCHAIN | sample_bit::STACK_USER)
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(reader: &'a Reader, cache: &'a mut WalkerCache) -> Self {
+        // What was learnt from other chunks would make the result depend on scheduling.
+        cache.unwinder.reset();
+        cache.runs.iter_mut().for_each(LastRun::clear);
+        let view =
+            reader
+                .session()
+                .timeline()
+                .view(SampleId::UNKNOWN, SampleId::UNKNOWN, Moment::END);
+        let arch = reader.recording().arch();
+        Self {
+            reader,
+            cache,
+            arch,
+            view,
+            space: None,
+            last_mapping: NOWHERE,
+            time: 0,
+            met_jit: false,
+        }
+    }
+
+    /// Moves to a sample's thread and moment. Returns whether the view has changed.
+    #[inline]
+    pub fn enter(&mut self, hit: &Hit) -> bool {
+        let SampleId { pid, tid, time, .. } = hit.sample.id;
+        let changed = !self.view.covers(pid, tid, hit.moment);
+        if changed {
+            self.view = self.reader.session().timeline().view(pid, tid, hit.moment);
+            self.cache.runs[0].clear();
+        }
+        let space = self.view.user_space(hit.sample.mode());
+        if space.map(std::ptr::from_ref) != self.space.map(std::ptr::from_ref) {
+            (self.space, self.last_mapping) = (space, NOWHERE);
+            self.cache.runs[1].clear();
+        }
+        self.time = time;
+        changed
+    }
+
+    #[inline]
+    pub fn view(&self) -> &View<'a> {
+        &self.view
+    }
+
+    /// The location of an instruction pointer.
+    #[inline]
+    pub fn locate(&mut self, address: u64, mode: CpuMode) -> LocationId {
+        self.location(address, mode, false)
+    }
+
+    /// The location of an address that may be the kernel's or the process's.
+    pub fn locate_anywhere(&mut self, address: u64) -> LocationId {
+        let in_kernel = self.user_mapping(address).is_none()
+            && (address >> 63 == 1 || self.view.kernel_mapping(address).is_some());
+        self.locate(
+            address,
+            if in_kernel {
+                CpuMode::Kernel
+            } else {
+                CpuMode::User
+            },
+        )
+    }
+
+    /// Appends the numbers of a sample's locations: the sampled address, then its callers, then
+    /// [`LocationId::CUT`] if callers are missing.
+    pub fn walk(&mut self, hit: &Hit, out: &mut Vec<u32>) -> Walk {
+        let (sample, start) = (hit.sample, out.len());
+        let attr = &self.reader.recording().events[hit.sampler].attr;
+        let chain = Callchain::new(sample.callchain);
+        let unwinds = attr.samples(sample_bit::STACK_USER) && sample.user_registers.abi != 0;
+        let has_call_stack = attr.branch_sample_type & branch_bit::CALL_STACK != 0;
+        let deferred = chain
+            .deferred
+            .map(|cookie| self.reader.session().deferred_frames(sample.id.tid, cookie));
+        let mut stop = chain.stop;
+        for run in chain.runs(sample.mode()) {
+            match run.mode {
+                CpuMode::User if unwinds => {}
+                CpuMode::User if has_call_stack => {
+                    self.push_run(run.addresses.split_at(1).0, run.mode, out)
+                }
+                mode => self.push_run(run.addresses, mode, out),
+            }
+        }
+        let limit = if attr.sample_max_stack == 0 {
+            DEFAULT_MAX_STACK
+        } else {
+            attr.sample_max_stack.into()
+        };
+        if unwinds {
+            stop = self.push_unwound(&Snapshot::of(self.arch, attr, sample), out);
+        } else if has_call_stack {
+            out.extend(
+                sample
+                    .branches
+                    .iter()
+                    .map(|call| self.locate(call.from, CpuMode::User).0),
+            );
+        } else if let Some(frames) = deferred {
+            let runs = Callchain::new(frames.unwrap_or_default()).runs(CpuMode::User);
+            runs.for_each(|run| self.push_run(run.addresses, run.mode, out));
+        } else if out.len() - start == limit && !stop.is_cut() {
+            stop = StopReason::DepthLimit;
+        }
+        let mut skid = false;
+        if attr.samples(sample_bit::IP) || out.len() == start {
+            let sampled = self.locate(sample.ip, sample.mode()).0;
+            if out.get(start) != Some(&sampled) {
+                skid = out.len() > start;
+                out.insert(start, sampled);
+            }
+        }
+        if stop.is_cut() {
+            out.push(LocationId::CUT.0);
+        }
+        Walk { stop, skid }
+    }
+
+    /// Like [`Walker::walk`], but keeps at most `limit` addresses, and always the sampled one.
+    #[inline]
+    pub fn walk_up_to(&mut self, hit: &Hit, limit: Option<usize>, out: &mut Vec<u32>) -> Walk {
+        if limit == Some(0) {
+            out.push(self.locate(hit.sample.ip, hit.sample.mode()).0);
+            return Walk::default();
+        }
+        let start = out.len();
+        let walk = self.walk(hit, out);
+        out.truncate(
+            limit
+                .unwrap_or(usize::MAX)
+                .saturating_add(start + usize::from(walk.skid)),
+        );
+        walk
+    }
+
+    fn push_run(&mut self, addresses: Words, mode: CpuMode, out: &mut Vec<u32>) {
+        let start = out.len();
+        let slot = [CpuMode::Kernel, CpuMode::User]
+            .iter()
+            .position(|&kept| kept == mode);
+        let shared = slot.map_or(0, |slot| self.cache.runs[slot].shared_callers(addresses));
+        self.met_jit = false;
+        for (depth, address) in addresses
+            .split_at(addresses.len() - shared)
+            .0
+            .iter()
+            .enumerate()
+        {
+            out.push(self.location(address, mode, depth > 0).0);
+        }
+        let Some(last) = slot.map(|slot| &mut self.cache.runs[slot]) else {
+            return;
+        };
+        out.extend_from_slice(&last.ids[last.ids.len() - shared..]);
+        last.clear();
+        if !self.met_jit {
+            last.addresses.extend_from_slice(addresses.as_bytes());
+            last.ids.extend_from_slice(&out[start..]);
+        }
+    }
+
+    fn push_unwound(&mut self, snapshot: &Snapshot, out: &mut Vec<u32>) -> StopReason {
+        let (reader, space) = (self.reader, self.space);
+        let mut last = NOWHERE;
+        let code_at = |address| {
+            if !last.contains(address) {
+                last = space
+                    .and_then(|space| space.find(address))
+                    .unwrap_or(NOWHERE);
+            }
+            match reader.key(last.object).kind {
+                ObjectKind::File { .. } | ObjectKind::Vdso => {
+                    match reader.unwind_table(last.object) {
+                        Some(table) => unwind::Code::File {
+                            table,
+                            offset: last.offset_of(address),
+                        },
+                        None => unwind::Code::Missing,
+                    }
+                }
+                ObjectKind::Jit { .. } => unwind::Code::Jit,
+                _ => unwind::Code::Unmapped,
+            }
+        };
+        let mut frames = std::mem::take(&mut self.cache.unwound);
+        frames.clear();
+        let stop = self.cache.unwinder.unwind(snapshot, code_at, &mut frames);
+        out.extend(
+            frames
+                .iter()
+                .map(|frame| self.location(frame.address, CpuMode::User, !frame.exact).0),
+        );
+        self.cache.unwound = frames;
+        stop
+    }
+
+    #[inline]
+    fn user_mapping(&mut self, address: u64) -> Option<Mapping> {
+        if !self.last_mapping.contains(address) {
+            self.last_mapping = self.space?.find(address)?;
+        }
+        Some(self.last_mapping)
+    }
+
+    #[inline]
+    fn location(&mut self, address: u64, mode: CpuMode, is_return: bool) -> LocationId {
+        let probe = address.saturating_sub(is_return.into());
+        let mapping = match mode {
+            CpuMode::Kernel => self.view.kernel_mapping(probe),
+            CpuMode::User => self.user_mapping(probe),
+            _ => None,
+        };
+        let mapping = mapping.unwrap_or(NOWHERE);
+        let (object, offset, mut epoch) = (mapping.object, mapping.offset_of(address), 0);
+        // Of user mappings, only JIT memory and fixed-address programs have no bias.
+        if mapping.bias == 0
+            && matches!(self.reader.key(object).kind, ObjectKind::Jit { .. })
+            && let Some(history) = self.reader.jit_history(object)
+        {
+            (epoch, self.met_jit) = (history.epoch(probe, self.time), true);
+        }
+        let rest = u64::from(epoch) << 32
+            | u64::from(object.0) << 4
+            | (mode as u64) << 1
+            | u64::from(is_return);
+        *self.cache.ids.entry((offset, rest)).or_insert_with(|| {
+            let location = Location {
+                object,
+                offset,
+                epoch,
+                mode,
+                is_return,
+            };
+            LocationId(self.reader.locations().insert_full(location).0 as u32)
+        })
+    }
+}
+
+impl LastRun {
+    fn clear(&mut self) {
+        self.addresses.clear();
+        self.ids.clear();
+    }
+
+    /// How many return addresses, from the root, `addresses` has in common with this run.
+    #[inline]
+    fn shared_callers(&self, addresses: Words) -> usize {
+        fn callers(bytes: &[u8]) -> impl Iterator<Item = &[u8; 8]> {
+            bytes
+                .get(8..)
+                .unwrap_or_default()
+                .as_chunks()
+                .0
+                .iter()
+                .rev()
+        }
+        callers(&self.addresses)
+            .zip(callers(addresses.as_bytes()))
+            .take_while(|(a, b)| a == b)
+            .count()
+    }
+}
