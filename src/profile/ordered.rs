@@ -71,6 +71,8 @@ pub struct SampleStep {
 struct Batch {
     comms: Vec<Name>,
     locations: Vec<u32>,
+    /// The run-time address of each location.
+    addresses: Vec<u64>,
     records: Vec<u8>,
 }
 
@@ -147,7 +149,8 @@ fn walk_chunk(
     cache: &mut WalkerCache,
     chunk: &Chunk,
 ) -> io::Result<Vec<Step>> {
-    let walker = Walker::new(reader, cache);
+    let mut walker = Walker::new(reader, cache);
+    walker.addresses = Some(Vec::with_capacity(chunk.size().min(1 << 20) / 8));
     let mut pass = Pass {
         reader,
         options,
@@ -164,7 +167,11 @@ fn walk_chunk(
         }
         _ => {}
     })?;
-    let batch = Arc::new(pass.batch);
+    let addresses = pass.walker.addresses.unwrap_or_default();
+    let batch = Arc::new(Batch {
+        addresses,
+        ..pass.batch
+    });
     pass.steps
         .iter_mut()
         .for_each(|step| step.batch = Some(batch.clone()));
@@ -207,6 +214,10 @@ impl Pass<'_> {
                     .map(|address| self.walker.locate_anywhere(address).0),
             );
         }
+        self.walker
+            .addresses
+            .iter_mut()
+            .for_each(|addresses| addresses.resize(out.len(), 0));
         let (event, sampler) = (hit.event as u32, hit.sampler as u32);
         self.steps.push(Step {
             id: sample.id,
@@ -288,6 +299,11 @@ impl Step {
     /// See [`Walker::walk`].
     pub fn locations(&self) -> impl Iterator<Item = LocationId> {
         self.located(self.locations.clone())
+    }
+
+    /// The run-time address of each of [`Step::locations`].
+    pub fn addresses(&self) -> &[u64] {
+        &self.batch().addresses[self.locations.start as usize..self.locations.end as usize]
     }
 
     /// See [`CursorOptions::operands`].

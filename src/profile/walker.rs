@@ -46,6 +46,9 @@ pub struct Walker<'a> {
     time: u64,
     /// A location was met whose meaning depends on the time.
     met_jit: bool,
+    /// If set, it is kept in step with the list that walks append to, and holds the run-time
+    /// address of each location.
+    pub addresses: Option<Vec<u64>>,
 }
 
 /// What is known of a stack besides its locations.
@@ -81,6 +84,7 @@ impl<'a> Walker<'a> {
             last_mapping: NOWHERE,
             time: 0,
             met_jit: false,
+            addresses: None,
         }
     }
 
@@ -156,6 +160,7 @@ impl<'a> Walker<'a> {
         if unwinds {
             stop = self.push_unwound(&Snapshot::of(self.arch, attr, sample), out);
         } else if has_call_stack {
+            self.note(sample.branches.iter().map(|call| call.from));
             out.extend(
                 sample
                     .branches
@@ -174,9 +179,13 @@ impl<'a> Walker<'a> {
             if out.get(start) != Some(&sampled) {
                 skid = out.len() > start;
                 out.insert(start, sampled);
+                self.addresses
+                    .iter_mut()
+                    .for_each(|addresses| addresses.insert(start, sample.ip));
             }
         }
         if stop.is_cut() {
+            self.note([0]);
             out.push(LocationId::CUT.0);
         }
         Walk { stop, skid }
@@ -186,6 +195,7 @@ impl<'a> Walker<'a> {
     #[inline]
     pub fn walk_up_to(&mut self, hit: &Hit, limit: Option<usize>, out: &mut Vec<u32>) -> Walk {
         if limit == Some(0) {
+            self.note([hit.sample.ip]);
             out.push(self.locate(hit.sample.ip, hit.sample.mode()).0);
             return Walk::default();
         }
@@ -199,7 +209,15 @@ impl<'a> Walker<'a> {
         walk
     }
 
+    #[inline]
+    fn note(&mut self, more: impl IntoIterator<Item = u64>) {
+        if let Some(addresses) = &mut self.addresses {
+            addresses.extend(more);
+        }
+    }
+
     fn push_run(&mut self, addresses: Words, mode: CpuMode, out: &mut Vec<u32>) {
+        self.note(addresses.iter());
         let start = out.len();
         let slot = [CpuMode::Kernel, CpuMode::User]
             .iter()
@@ -256,6 +274,7 @@ impl<'a> Walker<'a> {
                 .iter()
                 .map(|frame| self.location(frame.address, CpuMode::User, !frame.exact).0),
         );
+        self.note(frames.iter().map(|frame| frame.address));
         self.cache.unwound = frames;
         stop
     }
@@ -272,6 +291,7 @@ impl<'a> Walker<'a> {
     fn location(&mut self, address: u64, mode: CpuMode, is_return: bool) -> LocationId {
         let probe = address.saturating_sub(is_return.into());
         let mapping = match mode {
+            CpuMode::Kernel if is_return => self.view.kernel_caller_mapping(probe),
             CpuMode::Kernel => self.view.kernel_mapping(probe),
             CpuMode::User => self.user_mapping(probe),
             _ => None,

@@ -12,6 +12,8 @@ use crate::format::{Note, Record, SampleId, Task};
 
 /// An exec maps the program, its interpreter and the vdso, each in a few pieces at most.
 const MAPPINGS_IN_EXEC: u8 = 8;
+/// More than the data that lies between a kernel's text and its boot code.
+const BOOT_CODE_REACH: u64 = 64 << 20;
 
 /// What a side-band record does, in a form that can wait for its turn.
 #[derive(Clone, Debug)]
@@ -426,6 +428,19 @@ impl<'a> View<'a> {
             Some((caller, _)) if mode == CpuMode::Kernel => caller,
             _ => &process.space,
         })
+    }
+
+    /// Like [`View::kernel_mapping`], for a return address. Boot code lies past the mapped text and
+    /// never runs again, but stays at the root of the idle thread's stacks.
+    #[inline]
+    pub fn kernel_caller_mapping(&self, address: u64) -> Option<Mapping> {
+        let in_boot_code = |image: &Mapping| {
+            address
+                .checked_sub(image.end)
+                .is_some_and(|past| past < BOOT_CODE_REACH)
+        };
+        self.kernel_mapping(address)
+            .or_else(|| self.kernel?.image.filter(in_boot_code))
     }
 
     /// The kernel, module or generated code at `address`.

@@ -37,16 +37,26 @@ pub fn write_digits(out: &mut Vec<u8>, number: u64, digits: usize) {
     out.extend_from_slice(text.as_bytes());
 }
 
-/// In lower case, without a prefix.
+/// In lower case, without a prefix, right-aligned in 16 columns.
+#[inline]
+pub fn hex_column(number: u64) -> [u8; 16] {
+    const ONES: u128 = u128::MAX / 255;
+    // Every frame of `script` needs one, so all digits are made at once, one in each byte.
+    let mut digits = u128::from(number);
+    for shift in [32, 16, 8, 4] {
+        digits = (digits | digits << shift) & u128::MAX / ((1 << shift) + 1);
+    }
+    let letters = (digits + 6 * ONES) >> 4 & ONES;
+    let text = digits + u128::from(b'0') * ONES + letters * u128::from(b'a' - b'9' - 1);
+    let used = u128::MAX >> (8 * (number.max(1).leading_zeros() / 4));
+    (text & used | (u128::from(b' ') * ONES) & !used).to_be_bytes()
+}
+
+/// Like [`hex_column`], in at least `width` columns, which is at most 16.
 #[inline]
 pub fn write_hex(out: &mut Vec<u8>, number: u64, width: usize) {
     let digits = number.max(1).ilog2() as usize / 4 + 1;
-    pad(out, width.saturating_sub(digits));
-    out.extend(
-        (0..digits)
-            .rev()
-            .map(|digit| b"0123456789abcdef"[(number >> (4 * digit) & 15) as usize]),
-    );
+    out.extend_from_slice(&hex_column(number)[16 - digits.max(width)..]);
 }
 
 /// Two decimals and a percent sign, in perf's colours if asked: red from 5%, green from 0.5%.
@@ -64,4 +74,18 @@ pub fn write_percent(out: &mut Vec<u8>, percent: f64, width: usize, colour: bool
         write_right(out, &format!("{percent:.2}%"), width);
     }
     out.extend_from_slice(colour.map_or(&b""[..], |_| b"\x1b[m"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hex_is_what_fmt_gives() {
+        for number in
+            (0..64).flat_map(|shift| [0xfedc_ba98_7654_3210_u64 >> shift, (1 << shift) - 1])
+        {
+            assert_eq!(hex_column(number), format!("{number:16x}").as_bytes());
+        }
+    }
 }

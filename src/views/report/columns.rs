@@ -19,7 +19,7 @@ pub struct Columns<'a> {
 
 struct Column {
     field: Field,
-    header: &'static str,
+    header: Cow<'static, str>,
     width: usize,
     /// For a key, its index in the hist's options.
     index: usize,
@@ -46,7 +46,7 @@ impl<'a> Columns<'a> {
                 };
                 Column {
                     field,
-                    header: metric_header(metric, options.children),
+                    header: metric_header(metric, options.children).into(),
                     width: width * table.hists.len(),
                     index: 0,
                 }
@@ -73,7 +73,7 @@ impl<'a> Columns<'a> {
                     .map(|&value| display_width(&key.label(profile, value)));
                 Column {
                     field,
-                    header: key.header,
+                    header: key.header.into(),
                     width: widths.fold(key.header.len(), usize::max),
                     index,
                 }
@@ -106,8 +106,8 @@ impl<'a> Columns<'a> {
         let names = joined("  ", &|column| {
             let padding = " ".repeat(column.width - column.header.len());
             match column.field {
-                Field::Metric(_) => padding + column.header,
-                Field::Key(_) => column.header.to_owned() + &padding,
+                Field::Metric(_) => padding + &column.header,
+                Field::Key(_) => column.header.to_string() + &padding,
             }
         });
         format!(
@@ -115,6 +115,14 @@ impl<'a> Columns<'a> {
             names.trim_end(),
             joined("  ", &|column| ".".repeat(column.width))
         )
+    }
+
+    /// [`Columns::header`], with another name for the last column.
+    pub(super) fn header_ending_in(&mut self, name: &str) -> String {
+        if let Some(last) = self.columns.last_mut() {
+            (last.header, last.width) = (name.to_owned().into(), name.len());
+        }
+        self.header()
     }
 
     pub fn write_line(&self, line: Line, out: &mut Vec<u8>) {

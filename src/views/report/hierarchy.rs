@@ -47,20 +47,14 @@ pub(super) fn write(
             layout,
         )
     };
-    let columns: Vec<Columns> = tables
+    let mut columns: Vec<Columns> = tables
         .iter()
         .zip(keys.iter().copied())
         .map(columns)
         .collect();
     if !layout.quiet {
         let names: Vec<&str> = keys.iter().map(|key| key.header.trim_start()).collect();
-        write!(
-            out,
-            "{}",
-            columns[0]
-                .header()
-                .replacen(names[0], &names.join(" / "), 1)
-        )?;
+        out.write_all(columns[0].header_ending_in(&names.join(" / ")).as_bytes())?;
     }
 
     let values = |line: Line, count: usize| -> Vec<u64> {

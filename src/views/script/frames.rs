@@ -1,11 +1,11 @@
-//! The text of locations. A stack's lines are formatted once for each location, then only copied.
+//! The text of locations. A stack's lines are formatted once for each frame, then only copied.
 
 use super::fields::{Field, Fields};
 use crate::base::parallel;
-use crate::profile::{Code, Frame, FunctionKind, LocationId};
-use crate::views::text::write_hex;
+use crate::profile::{Code, Frame, FrameId, FunctionKind, LocationId};
+use crate::views::text::{hex_column, write_hex};
 
-const LOCATIONS_PER_JOB: usize = 4096;
+const FRAMES_PER_JOB: usize = 4096;
 
 /// How locations are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub(super) struct Style {
     pub source_paths: bool,
 }
 
+/// For each frame, its line of a stack after the address.
 pub(super) struct StackLines {
     pub style: Style,
     text: Vec<u8>,
@@ -29,14 +30,16 @@ impl StackLines {
         }
     }
 
-    /// Formats the locations that are new in `code`.
+    /// Formats the frames that are new in `code`.
     pub fn catch_up(&mut self, code: &Code) {
-        let (known, count) = (self.ends.len() - 1, code.location_count());
-        let pieces = parallel::map((count - known).div_ceil(LOCATIONS_PER_JOB), |job| {
+        let (known, count) = (self.ends.len() - 1, code.frame_count());
+        let pieces = parallel::map((count - known).div_ceil(FRAMES_PER_JOB), |job| {
             let (mut text, mut ends) = (Vec::new(), Vec::new());
-            for location in (known + job * LOCATIONS_PER_JOB..count).take(LOCATIONS_PER_JOB) {
-                self.style
-                    .write_stack_lines(code, LocationId(location as u32), &mut text);
+            for frame in (known + job * FRAMES_PER_JOB..count).take(FRAMES_PER_JOB) {
+                let frame = code.frame(FrameId(frame as u32));
+                self.style.write_names(code, frame, &mut text);
+                self.style.write_source(code, frame, &mut text);
+                text.push(b'\n');
                 ends.push(text.len());
             }
             (text, ends)
@@ -49,22 +52,19 @@ impl StackLines {
     }
 
     #[inline]
-    pub fn get(&self, location: LocationId) -> &[u8] {
-        &self.text[self.ends[location.index()]..self.ends[location.index() + 1]]
+    pub fn write(&self, code: &Code, location: LocationId, address: u64, out: &mut Vec<u8>) {
+        let mut start = [b'\t'; 17];
+        start[1..].copy_from_slice(&hex_column(address));
+        for frame in code.frames_at(location) {
+            out.extend_from_slice(&start);
+            out.extend_from_slice(
+                &self.text[self.ends[frame.index()]..self.ends[frame.index() + 1]],
+            );
+        }
     }
 }
 
 impl Style {
-    fn write_stack_lines(&self, code: &Code, location: LocationId, out: &mut Vec<u8>) {
-        for frame in code.frames_at(location).map(|frame| code.frame(frame)) {
-            out.push(b'\t');
-            write_hex(out, code.location(location).offset, 16);
-            self.write_names(code, frame, out);
-            self.write_source(code, frame, out);
-            out.push(b'\n');
-        }
-    }
-
     /// ` symbol+0xoffset (object)`, as far as the fields ask.
     pub fn write_names(&self, code: &Code, frame: &Frame, out: &mut Vec<u8>) {
         if self.fields.has(Field::Symbol) {

@@ -276,9 +276,13 @@ impl Script {
         extras.iter().for_each(|extras| extras.write_before(out));
         if let Some(lines) = event.stacks.map(|index| &self.stack_lines[index]) {
             out.push(b'\n');
-            step.locations()
+            for (location, &address) in step
+                .locations()
+                .zip(step.addresses())
                 .skip(sample.walk.skid.into())
-                .for_each(|location| out.extend_from_slice(lines.get(location)));
+            {
+                lines.write(reader.code(), location, address, out);
+            }
         } else if style.fields.has(Field::Ip) {
             let frame = reader.code().own_frame(step.leaf());
             out.push(b' ');
