@@ -27,6 +27,8 @@ pub enum Note {
         time: u64,
         arguments: Name,
     },
+    /// Sampling ended at `time`, which is when waits that are still open end.
+    Stopped { time: u64 },
 }
 
 impl Note {
@@ -57,6 +59,7 @@ impl Note {
                     arguments: r.take(len as usize)?.into(),
                 }
             }
+            6 => Self::Stopped { time: r.u64()? },
             _ => return Ok(None),
         }))
     }
@@ -86,6 +89,7 @@ impl Note {
                 .u64(*time)
                 .u32(arguments.len() as u32)
                 .bytes(arguments),
+            Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
         };
         w.resize(w.len().max(start + MIN_BODY));
         w

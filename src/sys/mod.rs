@@ -6,6 +6,7 @@ pub mod control;
 pub mod event_fd;
 pub mod mapped;
 pub mod pfm;
+pub mod priority;
 pub mod procfs;
 pub mod ring;
 pub mod signals;

@@ -1,12 +1,14 @@
 //! Tasks, maps and kernel facts from procfs.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use bstr::ByteSlice;
 
+use super::clock;
 use crate::base::Name;
 
 /// The value of `kernel.NAME`, such as `perf_event_paranoid`.
@@ -42,6 +44,16 @@ pub fn command_line(pid: u32, limit: usize) -> io::Result<Vec<u8>> {
     let len = File::open(format!("/proc/{pid}/cmdline"))?.read(&mut line)?;
     line.truncate(len);
     Ok(line)
+}
+
+/// When a process started, since the epoch.
+pub fn start_time(pid: u32) -> Option<Duration> {
+    let text = read(&format!("/proc/{pid}/stat")).ok()?;
+    let (_, after_comm) = text.rsplit_once_str(") ")?;
+    let ticks: u64 = parse(after_comm.split_str(" ").nth(19)?)?;
+    let after_boot = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    let uptime = Duration::from_nanos(clock::now(libc::CLOCK_BOOTTIME)?);
+    clock::since_epoch().checked_sub(uptime.saturating_sub(after_boot))
 }
 
 /// What `/proc/TID/status` says of a thread.
@@ -136,53 +148,10 @@ fn parse_map(line: &[u8], data: bool) -> Option<MapEntry> {
     })
 }
 
-/// A loaded kernel module.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Module {
-    pub name: String,
-    pub start: u64,
-    pub len: u64,
-}
-
-/// The modules whose addresses we may see, in ascending order.
-pub fn modules() -> Vec<Module> {
-    let text = read("/proc/modules").unwrap_or_default();
-    let modules = text.split_str("\n").filter_map(|line| {
-        let fields: Vec<&[u8]> = line.fields_with(char::is_whitespace).collect();
-        Some(Module {
-            name: parse(fields.first()?)?,
-            len: parse(fields.get(1)?)?,
-            start: hex(fields.get(5)?.strip_prefix(b"0x")?).filter(|&start| start != 0)?,
-        })
-    });
-    let mut modules: Vec<_> = modules.collect();
-    modules.sort_by_key(|module| module.start);
-    modules
-}
-
-/// The symbol at the start of the kernel's code, with its address, which is zero if hidden.
-///
-/// It is among the first lines of kallsyms, and the kernel formats only what is read.
-pub fn kernel_text() -> Option<(&'static str, u64)> {
-    let kallsyms = BufReader::new(File::open("/proc/kallsyms").ok()?);
-    let mut found = None;
-    for line in kallsyms.split(b'\n').map_while(Result::ok) {
-        let mut fields = line.fields_with(char::is_whitespace);
-        let address = hex(fields.next()?)?;
-        match fields.nth(1)? {
-            b"_text" => return Some(("_text", address)),
-            b"_stext" => found = Some(("_stext", address)),
-            _ if found.is_some_and(|(_, start)| address > start) => break,
-            _ => {}
-        }
-    }
-    found
-}
-
-/// The first value of each of `keys` in the first block of a file such as `cpuinfo` or `meminfo`.
-pub fn facts<const N: usize>(file: &str, keys: [&str; N]) -> [Option<String>; N] {
+/// The first value of each of `keys` in the first block of a file such as `/proc/cpuinfo`.
+pub fn facts<const N: usize>(path: &str, keys: [&str; N]) -> [Option<String>; N] {
     let mut text = [0; 1024];
-    let len = File::open(format!("/proc/{file}")).and_then(|mut file| file.read(&mut text));
+    let len = File::open(path).and_then(|mut file| file.read(&mut text));
     let text = &text[..len.unwrap_or(0)];
     keys.map(|key| parse(field(text, key)?))
 }

@@ -1,0 +1,208 @@
+//! What we ask of the kernel for each event, and what the recording says that we asked.
+
+use super::Error;
+use super::options::{CallGraph, Options, Privilege, parse_branch_filter};
+use crate::base::Arch;
+use crate::events::{Event, Rate};
+use crate::format::{Attr, Flag, branch_bit, event_kind, read_bit, sample_bit as bit};
+use crate::sys::procfs;
+use crate::unwind;
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+const DEFAULT_STACK_COPY: usize = 32 << 10;
+const SMALLEST_DEFAULT_STACK_COPY: usize = 4 << 10;
+/// A default stack copy is small enough for a ring to hold this many.
+const COPIES_IN_RING: usize = 16;
+/// Every record that the kernel sends us ends in these.
+const TRAILER: u64 = bit::IDENTIFIER | bit::TID | bit::TIME | bit::CPU;
+const TRACKING: [Flag; 5] = [
+    Flag::Mmap,
+    Flag::Mmap2,
+    Flag::Comm,
+    Flag::CommExec,
+    Flag::Task,
+];
+
+/// Sets what an event's samples hold and how often they come. Returns a line for the user, if any.
+pub fn configure(event: &mut Event, options: &Options) -> Result<Option<String>, Error> {
+    let refuse = |why: &str| Err(Error::Misuse(format!("{}: {why}", event.name)));
+    if event.terms.time == Some(false) {
+        return refuse("samples always carry their time; leave out time=0");
+    }
+    if event
+        .terms
+        .overwrite
+        .is_some_and(|own| own != options.overwrite)
+    {
+        return refuse("overwriting is for all events or none; use --overwrite");
+    }
+    if let Some(only) = options.only {
+        event.attr.set(Flag::ExcludeKernel, only == Privilege::User);
+        event.attr.set(Flag::ExcludeUser, only == Privilege::Kernel);
+    }
+    event.attr.sample_type |= bit::IP | options.sample_fields & !bit::PERIOD;
+    event.attr.read_format |= read_bit::LOST;
+    if event.attr.kind == event_kind::TRACEPOINT {
+        event.attr.sample_type |= bit::RAW;
+    }
+    configure_branches(event, options)?;
+    configure_call_graph(event, options)?;
+    configure_rate(event, options)
+}
+
+fn configure_rate(event: &mut Event, options: &Options) -> Result<Option<String>, Error> {
+    // Hunting for a frequency, the kernel gives one page fault the weight of thousands.
+    let is_occasional = event.attr.sample_period == 1
+        || event.attr.kind == event_kind::SOFTWARE && !event.is_cpu_time();
+    let asked = event.terms.rate.or(options.rate);
+    let default = if is_occasional {
+        Rate::Period(1)
+    } else {
+        Rate::Frequency(DEFAULT_FREQUENCY)
+    };
+    let attr = &mut event.attr;
+    let frequency = match asked.unwrap_or(default) {
+        Rate::Frequency(frequency) => frequency,
+        Rate::Period(period) => {
+            attr.sample_period = period;
+            // With this field, the kernel samples every software event whatever its period.
+            attr.sample_type |= if period == 1 { bit::PERIOD } else { 0 };
+            return Ok(None);
+        }
+    };
+    let limit = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(frequency);
+    attr.set(Flag::Freq, true);
+    attr.sample_type |= bit::PERIOD;
+    attr.sample_period = frequency.min(limit);
+    let is_lowered = frequency > limit && frequency != u64::MAX;
+    let line = || format!("{frequency} Hz is above kernel.perf_event_max_sample_rate");
+    match is_lowered {
+        true if options.strict_frequency => {
+            Err(Error::Misuse(format!("{}; use -F {limit} or less", line())))
+        }
+        _ => Ok(is_lowered.then(|| format!("{}; sampling at {limit} Hz", line()))),
+    }
+}
+
+fn configure_branches(event: &mut Event, options: &Options) -> Result<(), Error> {
+    let bits = match event.terms.branch_type.as_deref() {
+        Some("no") => 0,
+        Some(list) => parse_branch_filter(list)?,
+        None => options.branches,
+    };
+    if bits != 0 {
+        event.attr.sample_type |= bit::BRANCH_STACK;
+        event.attr.branch_sample_type = bits;
+    }
+    Ok(())
+}
+
+fn configure_call_graph(event: &mut Event, options: &Options) -> Result<(), Error> {
+    let call_graph = match event.terms.call_graph.as_deref() {
+        Some("no") => None,
+        Some(mode) => Some(mode.parse()?),
+        None => options.call_graph,
+    };
+    let Some(call_graph) = call_graph else {
+        return Ok(());
+    };
+    let (attr, terms) = (&mut event.attr, &event.terms);
+    attr.sample_type |= bit::CALLCHAIN;
+    attr.sample_max_stack = terms.max_stack.unwrap_or(0);
+    match (call_graph, unwind::sample_mask(Arch::host())) {
+        (CallGraph::Unwind(size), Some(registers)) => {
+            attr.sample_type |= bit::REGS_USER | bit::STACK_USER;
+            attr.sample_regs_user = registers;
+            attr.sample_stack_user = terms.stack_size.or(size).unwrap_or(0).next_multiple_of(8);
+            // perf would show the kernel's walk and its own unwinding one after the other.
+            attr.set(Flag::ExcludeCallchainUser, options.keep_stacks);
+        }
+        (CallGraph::Unwind(_), None) => {}
+        (CallGraph::FramePointer(frames), _) => {
+            attr.sample_max_stack = terms.max_stack.or(frames).unwrap_or(0)
+        }
+        (CallGraph::LastBranches, _) if attr.samples(bit::BRANCH_STACK) => {
+            return Err(Error::Misuse(
+                "--call-graph lbr needs the branch records to itself; leave out -b and -j".into(),
+            ));
+        }
+        (CallGraph::LastBranches, _) => {
+            attr.sample_type |= bit::BRANCH_STACK;
+            attr.branch_sample_type = branch_bit::USER
+                | branch_bit::CALL_STACK
+                | branch_bit::NO_FLAGS
+                | branch_bit::NO_CYCLES;
+        }
+    }
+    // A reader can tell that the kernel cut a chain only if it knows the limit.
+    if attr.sample_max_stack == 0 {
+        attr.sample_max_stack = procfs::kernel_setting("perf_event_max_stack").unwrap_or(0);
+    }
+    Ok(())
+}
+
+/// The event that reports tasks and mappings, and nothing else.
+pub fn tracker(options: &Options) -> Event {
+    let mut event = Event::dummy();
+    for flag in TRACKING.into_iter().chain([Flag::BuildId, Flag::Ksymbol]) {
+        event.attr.set(flag, true);
+    }
+    event
+        .attr
+        .set(Flag::MmapData, options.sample_fields & bit::ADDR != 0);
+    event
+}
+
+/// Prepares an event to share a ring of `ring_size` bytes, whose reader wakes at `watermark`.
+pub fn fit_to_ring(attr: &mut Attr, ring_size: usize, watermark: usize, clock: Option<i32>) {
+    attr.sample_type |= TRAILER;
+    attr.set(Flag::SampleIdAll, true);
+    attr.set(Flag::Watermark, true);
+    attr.wakeup = u32::try_from(watermark).unwrap_or(u32::MAX);
+    attr.set(Flag::UseClockid, clock.is_some());
+    attr.clockid = clock.unwrap_or(0);
+    if attr.samples(bit::STACK_USER) && attr.sample_stack_user == 0 {
+        let size =
+            (ring_size / COPIES_IN_RING).clamp(SMALLEST_DEFAULT_STACK_COPY, DEFAULT_STACK_COPY);
+        attr.sample_stack_user = size as u32;
+    }
+}
+
+/// About the most that one sample takes in a ring.
+pub fn sample_size(attr: &Attr) -> usize {
+    const OTHER_FIELDS: usize = 512;
+    let stack = match attr.sample_stack_user {
+        0 if attr.samples(bit::STACK_USER) => DEFAULT_STACK_COPY,
+        size => size as usize,
+    };
+    (OTHER_FIELDS + stack + 8 * usize::from(attr.sample_max_stack)).min(u16::MAX.into())
+}
+
+/// An open event's attr as the recording holds it, with only the `optional` trailer fields.
+pub fn recorded(opened: &Attr, optional: u64, options: &Options) -> Attr {
+    let mut attr = opened.clone();
+    attr.sample_type &= !(bit::IDENTIFIER | bit::CPU) | optional;
+    attr.sample_type |= options.sample_fields & bit::PERIOD;
+    attr.set(Flag::Watermark, false);
+    attr.wakeup = 0;
+    if !attr.samples(bit::READ) {
+        attr.read_format = read_bit::ID;
+    }
+    if attr.samples(bit::STACK_USER) && !options.keep_stacks {
+        attr.sample_type &= !(bit::REGS_USER | bit::STACK_USER);
+        (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+        // The kernel's limit on frames is not that of the chains that we unwind.
+        attr.sample_max_stack = u16::MAX;
+    }
+    attr
+}
+
+/// Credits a recorded event with the side-band that events outside the recording brought.
+pub fn adopt_side_band(attr: &mut Attr, from: &Attr) {
+    for flag in TRACKING
+        .into_iter()
+        .chain([Flag::MmapData, Flag::Ksymbol, Flag::ContextSwitch])
+    {
+        attr.set(flag, attr.has(flag) || from.has(flag));
+    }
+}

@@ -1,0 +1,158 @@
+//! Records on their way from the rings to the output, and the memory that they may take.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use super::state::SYNTHESIZED;
+use crate::format::{Attr, Endian, RawRecord, Record, SampleId, Writer};
+
+/// Reusing buffers saves the page faults of fresh ones, which cost more than filling them.
+const SPARE_BUFFERS: usize = 8;
+const SPARE_BUFFER_LIMIT: usize = 8 << 20;
+
+/// Where a record is in its batch.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub time: u64,
+    pub bytes: Range<usize>,
+    /// Its place among the open events, whose attr gives its layout.
+    pub event: usize,
+    /// A sample whose stack copy was given up.
+    pub stripped: bool,
+}
+
+/// What one source found in one pass.
+pub struct Batch {
+    pub source: usize,
+    /// The source has now passed on every record that is no newer than this.
+    pub horizon: u64,
+    pub drained_at: Instant,
+    pub bytes: Vec<u8>,
+    pub samples: Vec<Entry>,
+    pub side_band: Vec<Entry>,
+    /// For each event, the samples given up for lack of memory. Empty if none were.
+    pub dropped: Vec<u64>,
+    pub lost_side_band: u64,
+    /// What it was charged to the backlog.
+    charge: usize,
+}
+
+impl Batch {
+    pub fn record(&self, entry: &Entry) -> Option<RawRecord<'_>> {
+        RawRecord::first(&self.bytes[entry.bytes.clone()], Endian::NATIVE).ok()?
+    }
+
+    /// Adds the bytes of a record of our own making, laid out as `attr` says.
+    pub fn encode(&mut self, record: &Record, attr: &Attr, id: &SampleId) -> Option<Range<usize>> {
+        let start = self.bytes.len();
+        record
+            .encode(attr, id, &mut Writer::native(&mut self.bytes))
+            .ok()?;
+        Some(start..self.bytes.len())
+    }
+
+    /// Adds a side-band record of our own making, under the first event's `attr`.
+    pub fn add(&mut self, record: &Record, attr: &Attr, time: u64) {
+        let id = SampleId {
+            time,
+            ..SYNTHESIZED
+        };
+        if let Some(bytes) = self.encode(record, attr, &id) {
+            self.side_band.push(Entry {
+                time,
+                bytes,
+                event: 0,
+                stripped: false,
+            });
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + size_of::<Entry>() * (self.samples.len() + self.side_band.len())
+    }
+}
+
+/// What is given up to keep memory bounded. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shed {
+    Nothing,
+    Stacks,
+    Samples,
+    SideBand,
+}
+
+/// All batches that have been drained and not yet written.
+pub struct Backlog {
+    budget: usize,
+    bytes: AtomicUsize,
+    newest: AtomicU64,
+    spare: Mutex<Vec<Vec<u8>>>,
+}
+
+impl Backlog {
+    pub fn new(budget: usize) -> Self {
+        Self {
+            budget,
+            bytes: AtomicUsize::new(0),
+            newest: AtomicU64::new(0),
+            spare: Mutex::default(),
+        }
+    }
+
+    /// Starts a pass. Whatever is older than a record seen before it began is in the rings by now.
+    pub fn begin(&self, source: usize) -> Batch {
+        let spare = self
+            .spare
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .pop();
+        Batch {
+            source,
+            horizon: self.newest.load(Ordering::SeqCst),
+            drained_at: Instant::now(),
+            bytes: spare.unwrap_or_default(),
+            samples: Vec::new(),
+            side_band: Vec::new(),
+            dropped: Vec::new(),
+            lost_side_band: 0,
+            charge: 0,
+        }
+    }
+
+    pub fn shed(&self, filling: &Batch) -> Shed {
+        match (self.bytes.load(Ordering::Relaxed) + filling.weight()) * 8 / self.budget {
+            ..5 => Shed::Nothing,
+            5 => Shed::Stacks,
+            6 | 7 => Shed::Samples,
+            _ => Shed::SideBand,
+        }
+    }
+
+    pub fn admit(&self, batch: &mut Batch) {
+        batch.charge = batch.weight() + size_of::<Batch>();
+        self.bytes.fetch_add(batch.charge, Ordering::Relaxed);
+        let times = batch
+            .samples
+            .iter()
+            .chain(&batch.side_band)
+            .map(|entry| entry.time);
+        self.newest
+            .fetch_max(times.max().unwrap_or(0), Ordering::SeqCst);
+    }
+
+    pub fn retire(&self, mut batch: Batch) {
+        self.bytes.fetch_sub(batch.charge, Ordering::Relaxed);
+        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        if batch.bytes.capacity() <= SPARE_BUFFER_LIMIT && spare.len() < SPARE_BUFFERS {
+            batch.bytes.clear();
+            spare.push(batch.bytes);
+        }
+    }
+
+    /// The time of the newest record so far.
+    pub fn newest(&self) -> u64 {
+        self.newest.load(Ordering::SeqCst)
+    }
+}

@@ -1,0 +1,193 @@
+//! Takes released records through the state and the workers, and puts the results back in order.
+
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+
+use super::batch::{Batch, Entry};
+use super::files::Files;
+use super::sources::Sources;
+use super::state::State;
+use super::worker::{Context, Endings, Hit, Work, Worker};
+use crate::format::{Record, SampleId, record_kind};
+use crate::session::Change;
+use crate::unwind::UnwindTable;
+
+/// Fewer records are done sooner than other threads would wake.
+const WORTH_SHARING: usize = 64;
+
+/// What side-band has said that is not for the recording alone.
+#[derive(Default)]
+pub struct Observed {
+    /// Records that the kernel says it dropped from rings of samples.
+    pub lost: u64,
+    pub throttles: u64,
+    /// These two are for the caller to empty.
+    pub exited: Vec<u32>,
+    pub mapped: Vec<Hit>,
+}
+
+pub struct Crew {
+    sources: Arc<Sources>,
+    files: Arc<Files>,
+    /// A thread's samples all go to one worker, which learns from its earlier stacks.
+    workers: Vec<Worker>,
+    pool: Option<rayon::ThreadPool>,
+    tables: Vec<OnceLock<Option<Arc<UnwindTable>>>>,
+    side_band: Vec<u8>,
+    pub observed: Observed,
+}
+
+impl Crew {
+    pub fn new(sources: Arc<Sources>, files: Arc<Files>, size: usize) -> Self {
+        let pool = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(size)
+                .build()
+                .ok()
+        };
+        Self {
+            workers: (0..size).map(|_| Worker::new(&sources)).collect(),
+            pool: (size > 1).then(pool).flatten(),
+            sources,
+            files,
+            tables: Vec::new(),
+            side_band: Vec::new(),
+            observed: Observed::default(),
+        }
+    }
+
+    /// Appends `released` to `out` as the recording holds them.
+    pub fn convert(&mut self, released: &[(&Batch, &Entry)], state: &mut State, out: &mut Vec<u8>) {
+        let mut shares: Vec<Vec<Work>> = self.workers.iter().map(|_| Vec::new()).collect();
+        // For each sample, its worker and where the side-band that precedes it ends.
+        let mut turns = Vec::new();
+        self.side_band.clear();
+        for &(batch, entry) in released {
+            let Some(raw) = batch.record(entry) else {
+                continue;
+            };
+            let attr = &self.sources.layouts[entry.event].attr;
+            let moment = state.advance(entry.time);
+            if raw.kind == record_kind::SAMPLE {
+                let id = SampleId::peek_sample(raw, attr).unwrap_or_default();
+                let worker = id.tid as usize % shares.len();
+                state.introduce(id.pid, &mut self.side_band);
+                shares[worker].push(Work::Sample(raw, entry, moment));
+                turns.push((worker, self.side_band.len()));
+            } else if let (Ok(record), Ok(id)) =
+                (Record::decode(raw), SampleId::decode_trailer(raw, attr))
+                && let Some(tid) = self.take_side_band(record, id, entry.event, state)
+            {
+                let worker = tid as usize % shares.len();
+                shares[worker].push(Work::Forget(tid));
+            }
+        }
+        self.work(&shares, state, turns.len() >= WORTH_SHARING);
+        self.interleave(&turns, out);
+    }
+
+    /// Returns a thread whose earlier stacks no longer hold.
+    fn take_side_band(
+        &mut self,
+        mut record: Record,
+        mut id: SampleId,
+        event: usize,
+        state: &mut State,
+    ) -> Option<u32> {
+        // Every id in the recording must be one that it lists.
+        if event >= self.sources.recorded.len() {
+            id.id = self.sources.recorded[0].ids[0];
+        }
+        let mut ended = None;
+        match record {
+            Record::Lost {
+                id: ref mut owner,
+                count,
+            } => {
+                *owner = id.id;
+                self.observed.lost += count;
+            }
+            Record::Throttle { throttled, .. } => self.observed.throttles += u64::from(throttled),
+            Record::Comm {
+                tid, exec: true, ..
+            } => ended = Some(tid),
+            Record::Exit(task) => {
+                self.observed
+                    .exited
+                    .extend((task.pid == task.tid).then_some(task.pid));
+                ended = Some(task.tid);
+            }
+            // Its trailer is part of its body, and has the wrong layout.
+            Record::Other { .. } => return None,
+            _ => {}
+        }
+        if let Some(Change::Map { pid, mapping }) = state.take(&record, &id, &mut self.side_band) {
+            self.observed.mapped.push(Hit { pid, mapping });
+        }
+        ended
+    }
+
+    fn work(&mut self, shares: &[Vec<Work>], state: &State, is_worth_sharing: bool) {
+        self.tables
+            .resize_with(state.timeline.objects.ids().len(), OnceLock::new);
+        let context = &Context {
+            sources: &self.sources,
+            timeline: &state.timeline,
+            files: &self.files,
+            tables: &self.tables,
+        };
+        let run = |(worker, share): (&mut Worker, &Vec<Work>)| worker.run(share, context);
+        match self.pool.as_ref().filter(|_| is_worth_sharing) {
+            Some(pool) => pool.install(|| self.workers.par_iter_mut().zip(shares).for_each(run)),
+            None => self.workers.iter_mut().zip(shares).for_each(run),
+        }
+        for object in self
+            .workers
+            .iter_mut()
+            .flat_map(|worker| worker.loaded.drain(..))
+        {
+            self.tables[object.index()].take();
+        }
+    }
+
+    fn interleave(&self, turns: &[(usize, usize)], out: &mut Vec<u8>) {
+        let mut cursors: Vec<_> = self
+            .workers
+            .iter()
+            .map(|worker| (0, worker.ends.iter()))
+            .collect();
+        let mut side_band_start = 0;
+        for &(worker, side_band_end) in turns {
+            out.extend_from_slice(&self.side_band[side_band_start..side_band_end]);
+            side_band_start = side_band_end;
+            let (start, ends) = &mut cursors[worker];
+            let end = ends.next().copied().unwrap_or(*start);
+            out.extend_from_slice(&self.workers[worker].records[*start..end]);
+            *start = end;
+        }
+        out.extend_from_slice(&self.side_band[side_band_start..]);
+    }
+
+    /// The objects that have been hit for the first time since the last call.
+    pub fn take_hits(&mut self) -> Vec<Hit> {
+        self.workers
+            .iter_mut()
+            .flat_map(|worker| worker.hits.drain(..))
+            .collect()
+    }
+
+    /// Makes every object's next hit a first one.
+    pub fn forget_hits(&mut self) {
+        self.workers.iter_mut().for_each(Worker::forget_hits);
+    }
+
+    pub fn endings(&self) -> Endings {
+        std::array::from_fn(|reason| {
+            self.workers
+                .iter()
+                .map(|worker| worker.endings[reason])
+                .sum()
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Empties rings into batches. Nothing here waits for a file, a lock of long standing or a reader.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::batch::{Backlog, Batch, Entry, Shed};
+use super::sources::{Sources, Tap};
+use crate::format::{Endian, RawRecord, Record, Sample, SampleId, Writer, record_kind, sample_bit};
+use crate::sys::priority::favor_this_thread;
+use crate::sys::signals::Flag;
+
+/// The longest time between passes. A record is passed on within two of them.
+pub const TICK: Duration = Duration::from_millis(60);
+/// The time between passes while stacks come, since the unwinder may need their threads' memory.
+const STACK_TICK: Duration = Duration::from_millis(8);
+/// How long a record may take from being timed to being in its ring. One that takes longer is
+/// written late, but before the next round marker but one.
+const PUBLICATION_NS: u64 = 500_000;
+/// How long side-band may gather once some has come. It bounds wake-ups during a build.
+const SIDE_BAND_PAUSE: Duration = Duration::from_millis(2);
+
+pub struct Drainer {
+    pub source: usize,
+    pub taps: Vec<Tap>,
+    pub sources: Arc<Sources>,
+    pub backlog: Arc<Backlog>,
+    pub batches: Sender<Batch>,
+    pub stop: Flag,
+    /// Raised once every task that is sampled has exited.
+    pub deserted: Flag,
+}
+
+impl Drainer {
+    pub fn run(mut self) {
+        favor_this_thread();
+        // A sample that is read then finds the mappings that preceded it.
+        self.taps.sort_by_key(|tap| tap.is_side_band);
+        let mut timeout = TICK;
+        loop {
+            self.wait(timeout);
+            let is_last = self.stop.is_raised();
+            let mut batch = self.backlog.begin(self.source);
+            let settled = self
+                .sources
+                .steady_now()
+                .map(|now| now.saturating_sub(PUBLICATION_NS));
+            batch.horizon = if is_last {
+                u64::MAX
+            } else {
+                batch.horizon.max(settled.unwrap_or(0))
+            };
+            timeout = match self.pass(&mut batch) {
+                true => SIDE_BAND_PAUSE,
+                false if self.sources.copies_stacks() && !batch.samples.is_empty() => STACK_TICK,
+                false => TICK,
+            };
+            self.backlog.admit(&mut batch);
+            if self.batches.send(batch).is_err() || is_last {
+                return;
+            }
+        }
+    }
+
+    fn wait(&mut self, timeout: Duration) {
+        let pausing = timeout == SIDE_BAND_PAUSE;
+        let wanted = |tap: &&mut Tap| !(tap.is_side_band && pausing || tap.wakers.is_empty());
+        let mut taps: Vec<&mut Tap> = self.taps.iter_mut().filter(wanted).collect();
+        let wakers = taps.iter().filter_map(|tap| tap.wakers.last());
+        let fds = wakers.map(|&waker| self.sources.instance(waker).fd.as_fd());
+        let poll = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
+        let mut polled: Vec<_> = fds.chain([self.stop.as_fd()]).map(poll).collect();
+        // Whatever ends the wait, a pass does no harm.
+        let _ = rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
+        for (tap, fd) in taps.iter_mut().zip(&polled) {
+            if fd.revents().intersects(PollFlags::HUP | PollFlags::ERR)
+                && self.sources.retire_waker(tap)
+            {
+                self.deserted.raise();
+            }
+        }
+    }
+
+    /// Returns whether there was side-band.
+    fn pass(&mut self, batch: &mut Batch) -> bool {
+        let mut any_side_band = false;
+        for tap in &mut self.taps {
+            let mut intake = Intake {
+                sources: &self.sources,
+                backlog: &self.backlog,
+                is_side_band: tap.is_side_band,
+                batch,
+            };
+            tap.ring.drain(|bytes| {
+                any_side_band |= intake.is_side_band;
+                intake.take(bytes);
+            });
+        }
+        any_side_band
+    }
+}
+
+struct Intake<'a> {
+    sources: &'a Sources,
+    backlog: &'a Backlog,
+    is_side_band: bool,
+    batch: &'a mut Batch,
+}
+
+impl Intake<'_> {
+    fn take(&mut self, bytes: &[u8]) -> Option<()> {
+        let raw = RawRecord::first(bytes, Endian::NATIVE).ok()??;
+        let event = self.sources.layouts.event_of(raw)?;
+        let shed = self.backlog.shed(self.batch);
+        match raw.kind {
+            record_kind::SAMPLE if shed < Shed::Samples => self.sample(raw, event, shed),
+            record_kind::LOST => match Record::decode(raw).ok()? {
+                Record::Lost { count, .. } if self.is_side_band => {
+                    self.batch.lost_side_band += count;
+                    Some(())
+                }
+                _ => self.side_band(raw, event),
+            },
+            // Switch and throttle records come as fast as samples, and names do not rest on them.
+            _ if !self.is_side_band && shed >= Shed::Samples => {
+                self.batch.dropped.resize(self.sources.layouts.len(), 0);
+                self.batch.dropped[event] += u64::from(is_counted(raw.kind));
+                Some(())
+            }
+            _ if shed == Shed::SideBand => {
+                self.batch.lost_side_band += 1;
+                Some(())
+            }
+            _ => self.side_band(raw, event),
+        }
+    }
+
+    fn sample(&mut self, raw: RawRecord, event: usize, shed: Shed) -> Option<()> {
+        let attr = &self.sources.layouts[event].attr;
+        let start = self.batch.bytes.len();
+        let mut stripped = false;
+        let time = if attr.samples(sample_bit::STACK_USER) {
+            let mut sample = Sample::decode(raw, attr).ok()?;
+            if shed == Shed::Stacks {
+                stripped = !std::mem::take(&mut sample.user_stack).is_empty();
+            }
+            // This leaves behind the part of the stack's room that the kernel did not fill.
+            sample
+                .encode(attr, &mut Writer::native(&mut self.batch.bytes))
+                .ok()?;
+            sample.id.time
+        } else {
+            self.batch.bytes.extend_from_slice(raw.bytes);
+            SampleId::peek_sample(raw, attr).ok()?.time
+        };
+        let bytes = start..self.batch.bytes.len();
+        self.batch.samples.push(Entry {
+            time,
+            bytes,
+            event,
+            stripped,
+        });
+        Some(())
+    }
+
+    fn side_band(&mut self, raw: RawRecord, event: usize) -> Option<()> {
+        let id = SampleId::decode_trailer(raw, &self.sources.layouts[event].attr).ok()?;
+        let start = self.batch.bytes.len();
+        self.batch.bytes.extend_from_slice(raw.bytes);
+        self.batch.side_band.push(Entry {
+            time: id.time,
+            bytes: start..self.batch.bytes.len(),
+            event,
+            stripped: false,
+        });
+        Some(())
+    }
+}
+
+fn is_counted(kind: u32) -> bool {
+    !matches!(kind, record_kind::THROTTLE | record_kind::UNTHROTTLE)
+}

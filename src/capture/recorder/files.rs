@@ -1,0 +1,316 @@
+//! The binaries that processes have mapped, held open so that what ran can be unwound and cached
+//! after it has been deleted or replaced, or its container has gone.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use rustix::fs::MemfdFlags;
+
+use crate::base::{Identity, Name, ObjectKey, ObjectKind};
+use crate::binary::{Binary, EntryKind, Store, content_identity, kernel, open_regular};
+use crate::format::FileId;
+use crate::session::Mapping;
+use crate::sys::clock;
+use crate::unwind::UnwindTable;
+
+/// The most files that are held. Others are opened again if they are hit.
+pub const MAX_HELD: usize = 1024;
+/// Larger files are copied only once they are hit.
+const MAX_SNAPSHOT: u64 = 32 << 20;
+const MAX_SNAPSHOT_TOTAL: u64 = 96 << 20;
+/// Package managers replace these by renaming, which an open file survives.
+const SYSTEM_FOLDERS: [&str; 7] = [
+    "/usr",
+    "/lib",
+    "/lib64",
+    "/bin",
+    "/sbin",
+    "/nix/store",
+    "/snap",
+];
+
+/// Where a file is mapped.
+pub struct Place<'a> {
+    pub pid: u32,
+    pub addresses: Range<u64>,
+    pub path: &'a [u8],
+    /// When, since the epoch, if the mapping is new.
+    pub mapped_at: Option<Duration>,
+}
+
+impl<'a> Place<'a> {
+    /// The place of a mapping that was made some time ago.
+    pub fn of(pid: u32, mapping: Mapping, path: &'a [u8]) -> Self {
+        Self {
+            pid,
+            addresses: mapping.start..mapping.end,
+            path,
+            mapped_at: None,
+        }
+    }
+}
+
+pub struct Held {
+    original: File,
+    seen: Metadata,
+    /// A copy in memory, out of reach of whoever overwrites the original.
+    snapshot: Option<File>,
+    pub table: Arc<UnwindTable>,
+}
+
+impl Held {
+    /// The file as it was when it ran.
+    pub fn contents(&self) -> &File {
+        self.snapshot.as_ref().unwrap_or(&self.original)
+    }
+
+    fn is_intact(&self) -> bool {
+        let written = |state: &Metadata| (state.len(), state.mtime(), state.mtime_nsec());
+        self.snapshot.is_some()
+            || self
+                .original
+                .metadata()
+                .is_ok_and(|now| written(&now) == written(&self.seen))
+    }
+
+    fn is_untouched(&self) -> bool {
+        self.original
+            .metadata()
+            .is_ok_and(|now| changed_at(&now) == changed_at(&self.seen))
+    }
+
+    fn snapshot_len(&self) -> u64 {
+        self.snapshot.as_ref().map_or(0, |_| self.seen.len())
+    }
+}
+
+#[derive(Default)]
+struct Table {
+    /// With the time of last use, counted in uses.
+    held: FxHashMap<Identity, (Arc<Held>, u64)>,
+    uses: u64,
+    /// What a file without a build-id in its record turned out to be; `None` if not ELF.
+    by_inode: FxHashMap<FileId, Option<(Identity, std::sync::Weak<Held>)>>,
+}
+
+pub struct Files {
+    table: Mutex<Table>,
+    capacity: usize,
+    store: Arc<Store>,
+    vdso: OnceLock<Option<(Arc<Binary>, Arc<UnwindTable>)>>,
+}
+
+impl Files {
+    pub fn new(store: Arc<Store>, capacity: usize) -> Self {
+        Self {
+            table: Mutex::default(),
+            capacity,
+            store,
+            vdso: OnceLock::new(),
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn vdso(&self) -> Option<&(Arc<Binary>, Arc<UnwindTable>)> {
+        let load = || {
+            let vdso = Arc::new(kernel::vdso()?);
+            Some((vdso.clone(), Arc::new(UnwindTable::new(vdso, || None))))
+        };
+        self.vdso.get_or_init(load).as_ref()
+    }
+
+    /// The file with an identity: the one already held, the one at `place`, or the cache's copy.
+    pub fn get(&self, identity: Identity, place: &Place) -> Option<Arc<Held>> {
+        if let Some(held) = self.lookup(identity).filter(|held| held.is_intact()) {
+            return Some(held);
+        }
+        let cached =
+            std::iter::once_with(|| self.store.cache().path_of(identity.id(), EntryKind::Elf));
+        let paths = candidates(place).map(|(path, _)| path).chain(cached);
+        let mut files = paths.filter_map(|path| open_regular(&path).ok());
+        files
+            .find_map(|file| self.hold(file, place, Some(identity)))
+            .map(|(_, held)| held)
+    }
+
+    /// The identity of a file that a record names only by its inode.
+    pub fn identify(&self, id: FileId, place: &Place) -> Option<Identity> {
+        let FileId::Inode { inode, .. } = id else {
+            return None;
+        };
+        let known = self.table().by_inode.get(&id).cloned();
+        match known {
+            Some(None) => return None,
+            Some(Some((identity, held)))
+                if held.upgrade().is_some_and(|held| held.is_untouched()) =>
+            {
+                return Some(identity);
+            }
+            _ => {}
+        }
+        let (file, state, is_in_use) = open_inode(inode, place)?;
+        if let Some(mapped_at) = place
+            .mapped_at
+            .filter(|&at| was_rewritten(&state, is_in_use, at))
+        {
+            // What ran is gone. An identity that nothing has keeps readers from the new file.
+            return Some(content_identity(format!("{id:?} {mapped_at:?}").as_bytes()));
+        }
+        let found = self.hold(file, place, None);
+        let mut table = self.table();
+        if table.by_inode.len() >= 4 * MAX_HELD {
+            table.by_inode.clear();
+        }
+        let memo = found
+            .as_ref()
+            .map(|(identity, held)| (*identity, Arc::downgrade(held)));
+        table.by_inode.insert(id, memo);
+        found.map(|(identity, _)| identity)
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lookup(&self, identity: Identity) -> Option<Arc<Held>> {
+        let table = &mut *self.table();
+        let (held, last_use) = table.held.get_mut(&identity)?;
+        table.uses += 1;
+        *last_use = table.uses;
+        Some(held.clone())
+    }
+
+    fn hold(
+        &self,
+        original: File,
+        place: &Place,
+        expected: Option<Identity>,
+    ) -> Option<(Identity, Arc<Held>)> {
+        let seen = original.metadata().ok()?;
+        let mut binary = Binary::from_file(&original).ok()?;
+        let identity = match expected {
+            Some(identity) => binary.matches(identity).then_some(identity)?,
+            None => binary.identity(),
+        };
+        let mut snapshot = None;
+        if is_at_risk(place, &seen) && !self.store.cache().has(identity, EntryKind::Elf) {
+            let copy = take_snapshot(&original, seen.len()).ok();
+            let copy = copy.and_then(|copy| Some((Binary::from_file(&copy).ok()?, copy)));
+            if let Some((copied, copy)) = copy.filter(|(copied, _)| copied.matches(identity)) {
+                (binary, snapshot) = (copied, Some(copy));
+            }
+        }
+        let table = Arc::new(self.unwind_table(binary, identity, place.path.into()));
+        let held = Arc::new(Held {
+            original,
+            seen,
+            snapshot,
+            table,
+        });
+        self.insert(identity, held.clone());
+        Some((identity, held))
+    }
+
+    fn unwind_table(&self, binary: Binary, identity: Identity, path: Name) -> UnwindTable {
+        let (store, kind) = (self.store.clone(), ObjectKind::File { inode: None });
+        let key = ObjectKey {
+            path,
+            identity: Some(identity),
+            kind,
+        };
+        UnwindTable::new(Arc::new(binary), move || store.debug_file(&key))
+    }
+
+    fn insert(&self, identity: Identity, held: Arc<Held>) {
+        let table = &mut *self.table();
+        table.uses += 1;
+        table.held.insert(identity, (held, table.uses));
+        loop {
+            let copied: u64 = table
+                .held
+                .values()
+                .map(|(held, _)| held.snapshot_len())
+                .sum();
+            let too_many = table.held.len() > self.capacity;
+            let frees_room =
+                |held: &Held| too_many || (copied > MAX_SNAPSHOT_TOTAL && held.snapshot.is_some());
+            let choices = table.held.iter().filter(|(_, (held, _))| frees_room(held));
+            let Some((&oldest, _)) = choices.min_by_key(|(_, (_, last_use))| last_use) else {
+                return;
+            };
+            table.held.remove(&oldest);
+        }
+    }
+}
+
+/// Opens the file with an inode number, and says whether that was through the mapping itself.
+///
+/// Devices are not compared: overlayfs and btrfs give `stat` other numbers than they give us.
+pub fn open_inode(inode: u64, place: &Place) -> Option<(File, Metadata, bool)> {
+    candidates(place).find_map(|(path, is_in_use)| {
+        let file = open_regular(&path).ok()?;
+        let state = file.metadata().ok().filter(|state| state.ino() == inode)?;
+        Some((file, state, is_in_use))
+    })
+}
+
+/// The paths that may lead to a mapped file, and whether each goes through the mapping itself.
+fn candidates(place: &Place) -> impl Iterator<Item = (PathBuf, bool)> {
+    let Range { start, end } = place.addresses;
+    let process = PathBuf::from(format!("/proc/{}", place.pid));
+    let path = Path::new(std::ffi::OsStr::from_bytes(place.path));
+    [
+        (process.join(format!("map_files/{start:x}-{end:x}")), true),
+        (
+            process
+                .join("root")
+                .join(path.strip_prefix("/").unwrap_or(path)),
+            false,
+        ),
+        (process.join("exe"), true),
+        (path.to_owned(), false),
+    ]
+    .into_iter()
+}
+
+fn changed_at(state: &Metadata) -> Duration {
+    Duration::new(state.ctime().max(0) as u64, state.ctime_nsec() as u32)
+}
+
+/// Whether an inode may hold other bytes than when it was mapped.
+fn was_rewritten(state: &Metadata, is_in_use: bool, mapped_at: Duration) -> bool {
+    // A time that has not come yet is a file server's, and says nothing.
+    let since = mapped_at..clock::since_epoch();
+    let written_at = Duration::new(state.mtime().max(0) as u64, state.mtime_nsec() as u32);
+    // Renaming and deleting also count as changes. `cp -p` hides a write, but not from a mapping.
+    since.contains(&if is_in_use {
+        written_at
+    } else {
+        changed_at(state)
+    })
+}
+
+/// Whether a file might be overwritten before its first samples tell us to cache it.
+fn is_at_risk(place: &Place, state: &Metadata) -> bool {
+    let path = Path::new(std::ffi::OsStr::from_bytes(place.path));
+    let is_system = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+    place.mapped_at.is_some() && state.len() <= MAX_SNAPSHOT && !is_system
+}
+
+fn take_snapshot(original: &File, len: u64) -> io::Result<File> {
+    let mut copy = File::from(rustix::fs::memfd_create("reperf", MemfdFlags::CLOEXEC)?);
+    match io::copy(&mut io::Read::take(original, len), &mut copy)? {
+        copied if copied == len => Ok(copy),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}

@@ -1,0 +1,177 @@
+//! Acts on side-band as soon as it is drained, while its process is likely to be there still:
+//! opens mapped files, writes their identities into the records, and reads command lines.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use rustc_hash::FxHashSet;
+
+use super::batch::{Backlog, Batch};
+use super::command_lines::CommandLineReader;
+use super::drain::TICK;
+use super::files::{self, Files, Place};
+use super::jit::Runtimes;
+use super::sources::Sources;
+use super::synthesize;
+use crate::base::{CpuMode, Identity, Name};
+use crate::format::{FileId, Flag, Mmap, Record, SampleId};
+use crate::sys::{clock, procfs};
+
+/// How often JIT maps are looked for, and lost side-band is made up for.
+const ROUND: Duration = Duration::from_millis(500);
+
+pub struct Scout {
+    sources: Arc<Sources>,
+    backlog: Arc<Backlog>,
+    files: Arc<Files>,
+    runtimes: Arc<Runtimes>,
+    command_lines: Option<CommandLineReader>,
+    /// The processes that we have heard of and not seen exit.
+    processes: FxHashSet<u32>,
+    has_missed_side_band: bool,
+    last_round: Instant,
+}
+
+impl Scout {
+    pub fn new(
+        sources: Arc<Sources>,
+        backlog: Arc<Backlog>,
+        files: Arc<Files>,
+        runtimes: Arc<Runtimes>,
+        command_lines: Option<CommandLineReader>,
+    ) -> Self {
+        Self {
+            sources,
+            backlog,
+            files,
+            runtimes,
+            command_lines,
+            processes: FxHashSet::default(),
+            has_missed_side_band: false,
+            last_round: Instant::now(),
+        }
+    }
+
+    pub fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>) {
+        for mut batch in batches {
+            self.has_missed_side_band |= batch.lost_side_band > 0;
+            if self.last_round.elapsed() >= ROUND {
+                self.last_round = Instant::now();
+                self.runtimes.look_again();
+                if std::mem::take(&mut self.has_missed_side_band) {
+                    self.describe_again(&mut batch);
+                }
+            }
+            batch.side_band.sort_by_key(|entry| entry.time);
+            for index in 0..batch.side_band.len() {
+                self.inspect(&mut batch, index);
+            }
+            for (time, note) in self
+                .command_lines
+                .iter_mut()
+                .flat_map(CommandLineReader::collect)
+            {
+                batch.add(&Record::Note(note), &self.sources.layouts[0].attr, time);
+            }
+            if onward.send(batch).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Restates the maps of living processes, since what we last heard of them may be stale.
+    fn describe_again(&mut self, batch: &mut Batch) {
+        let (attr, time) = (&self.sources.layouts[0].attr, self.backlog.newest());
+        for pid in procfs::processes().unwrap_or_default() {
+            let is_new_child =
+                || procfs::status(pid).is_ok_and(|status| self.processes.contains(&status.parent));
+            if self.processes.contains(&pid) || is_new_child() {
+                synthesize::process(pid, false, attr.has(Flag::MmapData), |record| {
+                    batch.add(record, attr, time)
+                });
+            }
+        }
+    }
+
+    fn inspect(&mut self, batch: &mut Batch, index: usize) -> Option<()> {
+        let entry = batch.side_band[index].clone();
+        let raw = batch.record(&entry)?;
+        let record = Record::decode(raw).ok()?;
+        if is_outside_our_namespace(&record) {
+            batch.side_band[index].bytes = 0..0;
+            return None;
+        }
+        if let Some(reader) = &mut self.command_lines {
+            reader.observe(&record, entry.time);
+        }
+        match record {
+            Record::Comm { pid, .. } => _ = self.processes.insert(pid),
+            Record::Fork { task, .. } => _ = self.processes.insert(task.pid),
+            Record::Exit(task) if task.pid == task.tid => {
+                self.processes.remove(&task.pid);
+                self.runtimes.look_at_exit(task.pid);
+            }
+            Record::Mmap(mut map) if map.mode == CpuMode::User && !map.data => {
+                let mapped_at =
+                    (entry.time != 0).then(|| self.wall_time(entry.time, batch.drained_at));
+                let identity = self.identify(&map, mapped_at)?;
+                map.extended.as_mut()?.file = FileId::Identity(identity);
+                let attr = &self.sources.layouts[entry.event].attr;
+                let (id, path) = (SampleId::decode_trailer(raw, attr).ok()?, map.path.to_vec());
+                let record = Record::Mmap(Mmap { path: &path, ..map });
+                batch.side_band[index].bytes = batch.encode(&record, attr, &id)?;
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Holds what a mapping refers to. Returns its identity if the record lacks it.
+    fn identify(&self, map: &Mmap, mapped_at: Option<Duration>) -> Option<Identity> {
+        let place = Place {
+            pid: map.pid,
+            addresses: map.start..map.start.saturating_add(map.len),
+            path: map.path,
+            mapped_at,
+        };
+        match map.extended?.file {
+            FileId::Identity(identity) => _ = self.files.get(identity, &place),
+            // A 32-bit process has another vdso than ours.
+            _ if map.path == b"[vdso]" && map.start >> 32 != 0 => {
+                return Some(self.files.vdso()?.0.identity());
+            }
+            FileId::Inode { inode: 0, .. } if map.path.starts_with(b"[v") => {}
+            FileId::Inode { inode: 0, .. } => self.runtimes.watch(map.pid),
+            FileId::Inode { inode, .. } if is_jitdump(map.path) => {
+                let (dump, ..) = files::open_inode(inode, &place)?;
+                self.runtimes.hold_dump(map.pid, map.path.into(), dump);
+            }
+            id => return self.files.identify(id, &place),
+        }
+        None
+    }
+
+    fn wall_time(&self, time: u64, drained_at: Instant) -> Duration {
+        let waited = drained_at.elapsed();
+        let age = self
+            .sources
+            .steady_now()
+            .map_or(waited, |now| Duration::from_nanos(now.saturating_sub(time)));
+        // In a time namespace our clock is not the kernel's.
+        clock::since_epoch().saturating_sub(age.clamp(waited, waited + TICK))
+    }
+}
+
+/// The kernel gives all such tasks the pid 0, so their names and maps would mix.
+fn is_outside_our_namespace(record: &Record) -> bool {
+    match record {
+        Record::Mmap(Mmap { pid, .. }) | Record::Comm { pid, .. } => *pid == 0,
+        Record::Fork { task, .. } | Record::Exit(task) => task.pid == 0,
+        _ => false,
+    }
+}
+
+fn is_jitdump(path: &[u8]) -> bool {
+    path.ends_with(b".dump") && Name::from(path).base_name().starts_with(b"jit-")
+}

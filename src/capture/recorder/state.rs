@@ -1,0 +1,160 @@
+//! What is running and mapped now, as far as the released side-band says.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::output::put;
+use super::synthesize;
+use crate::base::{Arch, CpuMode};
+use crate::format::{Attr, Endian, Note, RawRecord, Record, SampleId, Writer};
+use crate::session::{Change, Moment, Timeline};
+
+/// How long the past is kept for records that come late, and for threads on their way out.
+const MEMORY: Duration = Duration::from_millis(250);
+/// A timeline never frees an object, so it is made anew once it has gained this many.
+const OBJECT_GROWTH: usize = 4096;
+
+pub struct State {
+    pub timeline: Timeline,
+    /// The layout of side-band records in the recording.
+    attr: Attr,
+    /// The records of the kernel's image, modules and generated code, by address.
+    kernel: BTreeMap<u64, Vec<u8>>,
+    /// Each is written once its process has a sample, and the flag says that it has been.
+    command_lines: FxHashMap<u32, (Note, bool)>,
+    moment: Moment,
+    checkpoint: (Instant, Moment),
+    objects_at_start: usize,
+}
+
+impl State {
+    pub fn new(attr: Attr) -> Self {
+        Self {
+            timeline: empty_timeline(),
+            attr,
+            kernel: BTreeMap::new(),
+            command_lines: FxHashMap::default(),
+            moment: Moment::default(),
+            checkpoint: (Instant::now(), Moment::default()),
+            objects_at_start: 0,
+        }
+    }
+
+    /// The moment of the next record. One that comes late counts as being of the present.
+    pub fn advance(&mut self, time: u64) -> Moment {
+        self.moment = Moment {
+            time: time.max(self.moment.time),
+            position: self.moment.position + 1,
+        };
+        self.moment
+    }
+
+    pub fn time(&self) -> u64 {
+        self.moment.time
+    }
+
+    /// Appends a side-band record as the recording has it.
+    pub fn encode(&self, record: &Record, id: &SampleId, out: &mut Vec<u8>) {
+        // It came out of a record with a longer trailer, so it fits.
+        let _ = record.encode(&self.attr, id, &mut Writer::native(out));
+    }
+
+    /// Takes in a side-band record, and appends it unless it is to wait. Returns what it changed.
+    pub fn take(&mut self, record: &Record, id: &SampleId, out: &mut Vec<u8>) -> Option<Change> {
+        match *record {
+            Record::Note(ref note @ Note::CommandLine { pid, .. }) => {
+                self.command_lines.insert(pid, (note.clone(), false));
+                return None;
+            }
+            Record::Comm {
+                pid, exec: true, ..
+            } => _ = self.command_lines.remove(&pid),
+            Record::Exit(task) => _ = self.command_lines.remove(&task.tid),
+            Record::Mmap(map) if map.mode == CpuMode::Kernel => {
+                self.remember_kernel(map.start, record)
+            }
+            Record::Ksymbol {
+                address,
+                unregister: false,
+                ..
+            } => self.remember_kernel(address, record),
+            Record::Ksymbol { address, .. } => _ = self.kernel.remove(&address),
+            _ => {}
+        }
+        self.encode(record, id, out);
+        let change = self.timeline.read(record)?;
+        self.timeline.apply(self.moment, change.clone());
+        Some(change)
+    }
+
+    fn remember_kernel(&mut self, address: u64, record: &Record) {
+        let mut bytes = Vec::new();
+        self.encode(record, &SYNTHESIZED, &mut bytes);
+        self.kernel.insert(address, bytes);
+    }
+
+    /// Appends the command line of a process that has a sample, the first time.
+    pub fn introduce(&mut self, pid: u32, out: &mut Vec<u8>) {
+        if let Some((note, is_written @ false)) = self.command_lines.get_mut(&pid) {
+            *is_written = true;
+            put(&Record::Note(note.clone()), out);
+        }
+    }
+
+    /// Records after which later ones stand alone.
+    pub fn snapshot(&mut self) -> Vec<u8> {
+        self.command_lines
+            .values_mut()
+            .for_each(|(_, is_written)| *is_written = false);
+        self.describe()
+    }
+
+    fn describe(&self) -> Vec<u8> {
+        let mut records: Vec<u8> = self.kernel.values().flatten().copied().collect();
+        synthesize::survivors(&self.timeline, |record| {
+            self.encode(record, &SYNTHESIZED, &mut records)
+        });
+        records
+    }
+
+    /// Frees what only the past needs. Returns whether objects have new ids.
+    pub fn tidy(&mut self) -> bool {
+        if self.checkpoint.0.elapsed() < MEMORY {
+            return false;
+        }
+        self.timeline.forget_before(self.checkpoint.1);
+        self.checkpoint = (Instant::now(), self.moment);
+        if self.timeline.objects.ids().len() < 2 * self.objects_at_start + OBJECT_GROWTH {
+            return false;
+        }
+        let records = self.describe();
+        self.timeline = empty_timeline();
+        for record in
+            RawRecord::all(&records, Endian::NATIVE).filter_map(|raw| Record::decode(raw).ok())
+        {
+            if let Some(change) = self.timeline.read(&record) {
+                self.timeline.apply(Moment::default(), change);
+            }
+        }
+        self.objects_at_start = self.timeline.objects.ids().len();
+        true
+    }
+}
+
+fn empty_timeline() -> Timeline {
+    let mut timeline = Timeline::default();
+    timeline.set_arch(Arch::host());
+    timeline
+}
+
+/// The trailer of a record of our own making.
+pub const SYNTHESIZED: SampleId = SampleId {
+    pid: 0,
+    tid: 0,
+    time: 0,
+    id: 0,
+    stream_id: 0,
+    cpu: 0,
+};
