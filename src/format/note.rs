@@ -29,6 +29,9 @@ pub enum Note {
     },
     /// Sampling ended at `time`, which is when waits that are still open end.
     Stopped { time: u64 },
+    /// Mappings with the content identity `stand_in` are of the file whose hash is `hash`.
+    /// A large file is hashed only once it is hit, which is after its mapping was written.
+    Hashed { stand_in: BuildId, hash: BuildId },
 }
 
 impl Note {
@@ -60,6 +63,13 @@ impl Note {
                 }
             }
             6 => Self::Stopped { time: r.u64()? },
+            7 => {
+                let mut id = || BuildId::new(r.take(BuildId::MAX_LEN)?).ok_or(Malformed);
+                Self::Hashed {
+                    stand_in: id()?,
+                    hash: id()?,
+                }
+            }
             _ => return Ok(None),
         }))
     }
@@ -90,6 +100,11 @@ impl Note {
                 .u32(arguments.len() as u32)
                 .bytes(arguments),
             Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
+            Self::Hashed { stand_in, hash } => w
+                .u32(7)
+                .u32(0)
+                .bytes(&stand_in.padded())
+                .bytes(&hash.padded()),
         };
         w.resize(w.len().max(start + MIN_BODY));
         w
