@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::hist::Hist;
+use super::trie::{Ending, NO_NODE};
 use crate::profile::{Code, FrameId, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,19 +42,29 @@ pub struct CallTree {
     pub weight: Weight,
 }
 
-/// What is left of one path's chain.
+/// Stacks that have reached one node of the trie.
 #[derive(Clone, Copy)]
-struct Chain<'a> {
-    steps: &'a [u32],
+struct Cursor {
+    node: u32,
+    share: Share,
     weight: Weight,
 }
 
-/// Chains that have had the same nodes so far, and share the next.
+/// Which of the stacks through a node a cursor follows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Share {
+    All,
+    /// Those whose own cost goes to the row.
+    Own,
+    Others,
+}
+
+/// Cursors that have passed the same labels.
 struct Group {
-    chains: Range<usize>,
+    cursors: Range<usize>,
     depth: u32,
     weight: Weight,
-    node: u32,
+    label: u32,
 }
 
 /// Builds trees, reusing its memory from one to the next.
@@ -62,26 +73,33 @@ pub struct TreeBuilder<'a> {
     code: &'a Code,
     direction: Direction,
     threshold: Threshold,
-    chains: Vec<Chain<'a>>,
-    unsorted: Vec<(u32, Chain<'a>)>,
+    /// The cursors of the pending groups.
+    cursors: Vec<Cursor>,
+    /// Cursors that have just moved, and are yet to be grouped.
+    moved: Vec<Cursor>,
     /// Groups yet to be visited, the next one last.
     pending: Vec<Group>,
-    /// For each node, one more than its index in `pending` while a group is being split.
+    /// For each label, one more than its index in `pending` while cursors are being grouped.
     slots: Vec<u32>,
+    /// For each node, one more than the index in `own` of the row's own stacks through it.
+    own_slots: Vec<u32>,
+    own: Vec<(u32, Weight)>,
 }
 
 impl<'a> TreeBuilder<'a> {
     pub fn new(hist: &'a Hist, code: &'a Code, direction: Direction, threshold: Threshold) -> Self {
-        let (chains, unsorted, pending, slots) = Default::default();
+        let (cursors, moved, pending, slots, own_slots, own) = Default::default();
         Self {
             hist,
             code,
             direction,
             threshold,
-            chains,
-            unsorted,
+            cursors,
+            moved,
             pending,
             slots,
+            own_slots,
+            own,
         }
     }
 
@@ -93,76 +111,178 @@ impl<'a> TreeBuilder<'a> {
         if !self.shows(tree.weight, tree.weight) {
             return tree;
         }
-        self.slots.resize(self.hist.paths.nodes.len(), 0);
-        self.gather(row);
-        self.split(0..self.chains.len(), 0, 0, tree.weight);
+        if self.slots.is_empty() {
+            self.slots = vec![0; self.hist.trie.steps.labels.len()];
+            self.own_slots = vec![0; self.hist.trie.nodes.len()];
+        }
+        self.start(row);
+        self.regroup(0, tree.weight);
         while let Some(Group {
-            chains,
+            cursors,
             depth,
             weight,
-            ..
+            label,
         }) = self.pending.pop()
         {
-            let first = self.chains[chains.start].steps;
-            let others = &self.chains[chains.start + 1..chains.end];
-            let shared = others.iter().fold(first.len(), |shared, chain| {
-                self.shared(first, chain.steps, shared)
-            });
-            tree.nodes.extend((0..shared).map(|index| Node {
-                frame: self.hist.paths.nodes[self.node(first, index) as usize],
-                depth: depth + index as u32,
+            cursors.for_each(|index| self.advance(self.cursors[index]));
+            let ending = weight - self.moved.iter().map(|cursor| cursor.weight).sum();
+            tree.nodes.push(Node {
+                frame: self.hist.trie.steps.labels[label as usize],
+                depth,
                 weight,
-                ending: Weight::default(),
-            }));
-            let ending = self.split(chains, shared, depth + shared as u32, weight);
-            tree.nodes
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.ending = ending);
+                ending,
+            });
+            self.regroup(depth + 1, weight);
         }
+        self.own
+            .drain(..)
+            .for_each(|(node, _)| self.own_slots[node as usize] = 0);
         tree
     }
 
-    fn gather(&mut self, row: usize) {
-        let (paths, class) = (&self.hist.paths, self.hist.rows[row].frame_class);
-        let in_row = |step: &u32| paths.steps[*step as usize].class == class;
-        self.chains.clear();
-        self.chains
-            .extend(self.hist.members(row).iter().map(|&index| {
-                let path = paths.get(index as usize);
-                let is_own = in_row(&path.steps[path.own]);
-                let steps = match self.direction {
-                    Direction::FromRoots | Direction::Callers if is_own => path.steps,
-                    Direction::Callers => {
-                        &path.steps[path.steps.iter().position(in_row).unwrap_or(0)..]
-                    }
-                    _ => &path.steps[..=path.steps.iter().rposition(in_row).unwrap_or(0)],
-                };
-                Chain {
-                    steps,
-                    weight: paths.weights[index as usize].all,
-                }
-            }));
-    }
-
-    /// The node `index` steps into a chain.
-    #[inline]
-    fn node(&self, steps: &[u32], index: usize) -> u32 {
-        let at = if self.direction == Direction::Callers {
-            index
+    /// Places the first cursors.
+    fn start(&mut self, row: usize) {
+        let (hist, trie) = (self.hist, &self.hist.trie);
+        let endings = hist
+            .endings_of(row)
+            .iter()
+            .map(|&ending| &trie.endings[ending as usize]);
+        let nodes = if hist.options.children {
+            hist.nodes_of(row)
         } else {
-            steps.len() - 1 - index
+            &[]
         };
-        self.hist.paths.steps[steps[at] as usize].node
+        if self.direction != Direction::Callers || !nodes.is_empty() {
+            self.trace_own(endings.clone());
+        }
+        match self.direction {
+            Direction::Callers => {
+                self.start_at_innermost(nodes);
+                self.moved
+                    .extend(endings.map(|&Ending { node, weight, .. }| Cursor {
+                        node,
+                        share: Share::Own,
+                        weight,
+                    }));
+            }
+            Direction::Callees if nodes.is_empty() => {
+                self.start_at_outermost(hist.nodes_of(row), Share::Own)
+            }
+            Direction::Callees => self.start_at_outermost(nodes, Share::All),
+            Direction::FromRoots => {
+                self.start_at_outermost(nodes, Share::Others);
+                let roots = self
+                    .own
+                    .iter()
+                    .filter(|(node, _)| trie.nodes[*node as usize].parent == NO_NODE);
+                let roots: Vec<Cursor> = roots
+                    .map(|&(node, weight)| Cursor {
+                        node,
+                        share: Share::Own,
+                        weight,
+                    })
+                    .collect();
+                roots.into_iter().for_each(|root| self.advance(root));
+            }
+        }
     }
 
-    /// How many nodes two chains of one group start with in common, up to `most`.
+    /// Notes, at each node on their way to the root, the weight of these endings.
+    fn trace_own(&mut self, endings: impl Iterator<Item = &'a Ending>) {
+        let nodes = &self.hist.trie.nodes;
+        for ending in endings {
+            let mut node = ending.node;
+            while node != NO_NODE && self.own_slots[node as usize] == 0 {
+                self.own.push((node, Weight::default()));
+                self.own_slots[node as usize] = self.own.len() as u32;
+                node = nodes[node as usize].parent;
+            }
+            self.own[self.own_slots[ending.node as usize] as usize - 1].1 += ending.weight;
+        }
+        // Children come after their parents, so this order finishes each before it is passed up.
+        let mut order: Vec<u32> = self.own.iter().map(|(node, _)| *node).collect();
+        order.sort_unstable();
+        for node in order.into_iter().rev() {
+            let (weight, parent) = (
+                self.weight_at(node, Share::Own),
+                nodes[node as usize].parent,
+            );
+            if let Some(&slot) = self.own_slots.get(parent as usize) {
+                self.own[slot as usize - 1].1 += weight;
+            }
+        }
+    }
+
+    fn start_at_outermost(&mut self, nodes: &[u32], share: Share) {
+        let mut covered = 0;
+        for &node in nodes {
+            if node >= covered {
+                covered = self.hist.trie.nodes[node as usize].end;
+                self.place(node, share);
+            }
+        }
+    }
+
+    /// Starts the stacks of other rows at the last of `nodes` that they pass through.
+    fn start_at_innermost(&mut self, nodes: &[u32]) {
+        let mut enclosing: Vec<usize> = Vec::new();
+        for &node in nodes {
+            let has_ended = |outer: &mut usize| {
+                self.hist.trie.nodes[self.moved[*outer].node as usize].end <= node
+            };
+            while enclosing.pop_if(has_ended).is_some() {}
+            let weight = self.weight_at(node, Share::Others);
+            if let Some(&outer) = enclosing.last() {
+                self.moved[outer].weight = self.moved[outer].weight - weight;
+            }
+            enclosing.push(self.moved.len());
+            self.moved.push(Cursor {
+                node,
+                share: Share::Others,
+                weight,
+            });
+        }
+        self.moved.retain(|cursor| cursor.weight.samples > 0);
+    }
+
     #[inline]
-    fn shared(&self, a: &[u32], b: &[u32], most: usize) -> usize {
-        let most = most.min(b.len());
-        (1..most)
-            .find(|&index| self.node(a, index) != self.node(b, index))
-            .unwrap_or(most)
+    fn weight_at(&self, node: u32, share: Share) -> Weight {
+        let own = || {
+            self.own_slots[node as usize]
+                .checked_sub(1)
+                .map_or_else(Weight::default, |slot| self.own[slot as usize].1)
+        };
+        match share {
+            Share::All => self.hist.trie.nodes[node as usize].weight,
+            Share::Own => own(),
+            Share::Others => self.hist.trie.nodes[node as usize].weight - own(),
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, node: u32, share: Share) {
+        let weight = self.weight_at(node, share);
+        if weight.samples > 0 {
+            self.moved.push(Cursor {
+                node,
+                share,
+                weight,
+            });
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, cursor: Cursor) {
+        let trie = &self.hist.trie;
+        if self.direction != Direction::Callers {
+            return trie
+                .children(cursor.node)
+                .for_each(|child| self.place(child, cursor.share));
+        }
+        let node = trie.nodes[cursor.node as usize].parent;
+        if trie.nodes[node as usize].parent != NO_NODE {
+            self.moved.push(Cursor { node, ..cursor });
+        }
     }
 
     fn shows(&self, weight: Weight, parent: Weight) -> bool {
@@ -170,52 +290,34 @@ impl<'a> TreeBuilder<'a> {
             Threshold::OfTotal(percent) => (percent, self.hist.total),
             Threshold::OfParent(percent) => (percent, parent),
         };
-        weight.period as f64 * 100.0 >= percent * whole.period as f64
+        whole.percent(weight.period) >= percent
     }
 
-    /// Moves `chains` on by `skip` nodes and regroups them by the next. Returns the weight of
-    /// those that have none.
-    fn split(&mut self, chains: Range<usize>, skip: usize, depth: u32, parent: Weight) -> Weight {
-        let (first_group, mut ending) = (self.pending.len(), Weight::default());
-        self.unsorted.clear();
-        for index in chains.clone() {
-            let Chain { steps, weight } = self.chains[index];
-            if steps.len() == skip {
-                ending += weight;
-                continue;
-            }
-            let node = self.node(steps, skip);
-            let slot = &mut self.slots[node as usize];
+    /// Groups the cursors that have moved by their labels, and keeps the groups worth showing.
+    fn regroup(&mut self, depth: u32, parent: Weight) {
+        let trie = &self.hist.trie;
+        let label_of = |cursor: &Cursor| {
+            trie.steps.steps[trie.nodes[cursor.node as usize].step as usize].label
+        };
+        let mut groups: Vec<Group> = Vec::new();
+        for cursor in &self.moved {
+            let label = label_of(cursor);
+            let slot = &mut self.slots[label as usize];
             if *slot == 0 {
-                self.pending.push(Group {
-                    chains: 0..0,
+                groups.push(Group {
+                    cursors: 0..0,
                     depth,
                     weight: Weight::default(),
-                    node,
+                    label,
                 });
-                *slot = self.pending.len() as u32;
+                *slot = groups.len() as u32;
             }
-            let group = &mut self.pending[*slot as usize - 1];
-            group.weight += weight;
-            group.chains.end += 1;
-            let steps = if self.direction == Direction::Callers {
-                &steps[skip..]
-            } else {
-                &steps[..steps.len() - skip]
-            };
-            self.unsorted.push((*slot - 1, Chain { steps, weight }));
+            groups[*slot as usize - 1].weight += cursor.weight;
+            groups[*slot as usize - 1].cursors.end += 1;
         }
-        let mut start = chains.start;
-        for group in &mut self.pending[first_group..] {
-            self.slots[group.node as usize] = 0;
-            (group.chains, start) = (start..start, start + group.chains.end);
-        }
-        for &(group, chain) in &self.unsorted {
-            let end = &mut self.pending[group as usize].chains.end;
-            self.chains[*end] = chain;
-            *end += 1;
-        }
-        let mut groups = self.pending.split_off(first_group);
+        groups
+            .iter()
+            .for_each(|group| self.slots[group.label as usize] = 0);
         groups.retain(|group| self.shows(group.weight, parent));
         groups.sort_by(|a, b| {
             a.weight
@@ -223,13 +325,35 @@ impl<'a> TreeBuilder<'a> {
                 .cmp(&b.weight.period)
                 .then_with(|| self.name(b).cmp(&self.name(a)))
         });
+        let mut start = self.pending.last().map_or(0, |group| group.cursors.end);
+        for (group, slot) in groups.iter_mut().zip(1..) {
+            self.slots[group.label as usize] = slot;
+            (group.cursors, start) = (start..start, start + group.cursors.end);
+        }
+        self.cursors.resize(
+            start,
+            Cursor {
+                node: 0,
+                share: Share::All,
+                weight: Weight::default(),
+            },
+        );
+        for cursor in self.moved.drain(..) {
+            if let Some(slot) = self.slots[label_of(&cursor) as usize].checked_sub(1) {
+                let end = &mut groups[slot as usize].cursors.end;
+                self.cursors[*end] = cursor;
+                *end += 1;
+            }
+        }
+        groups
+            .iter()
+            .for_each(|group| self.slots[group.label as usize] = 0);
         self.pending.append(&mut groups);
-        ending
     }
 
     fn name(&self, group: &Group) -> impl Ord + 'a {
         let (code, by_line) = (self.code, self.hist.options.nodes_by_line);
-        let frame = code.frame(self.hist.paths.nodes[group.node as usize]);
+        let frame = code.frame(self.hist.trie.steps.labels[group.label as usize]);
         let line = frame
             .source
             .filter(|_| by_line)

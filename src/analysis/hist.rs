@@ -3,9 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::OnceLock;
 
-use super::paths::{Path, Paths};
 use super::sort_key::SortKey;
+use super::trie::{NO_NODE, Trie};
 use crate::profile::{Entry, Profile, Query, Weight};
+
+const NO_ROW: u32 = u32::MAX;
 
 #[derive(Clone, Debug, Default)]
 pub struct HistOptions {
@@ -31,7 +33,7 @@ pub struct Row {
     /// The least distance from a stack's root, by which callers sort before their callees.
     pub depth: u32,
     entry_class: u32,
-    pub(super) frame_class: u32,
+    frame_class: u32,
 }
 
 /// It indexes the profile that it was built from, and is meaningless with any other.
@@ -41,16 +43,18 @@ pub struct Hist {
     pub total: Weight,
     /// In no meaningful order.
     pub rows: Vec<Row>,
-    pub(super) paths: Paths,
+    pub(super) trie: Trie,
+    row_of_node: Vec<u32>,
     /// For each key, its index among the keys of its own kind of class.
     columns: Vec<usize>,
-    members: OnceLock<Members>,
+    /// The nodes and the endings of each row, listed when the first call tree is built.
+    index: OnceLock<(ByRow, ByRow)>,
 }
 
-/// The paths of each row, end to end.
-struct Members {
-    paths: Vec<u32>,
-    ends: Vec<usize>,
+/// The items of each row, end to end.
+struct ByRow {
+    items: Vec<u32>,
+    ends: Vec<u32>,
 }
 
 impl HistOptions {
@@ -76,27 +80,8 @@ impl Hist {
         options: HistOptions,
         keep: impl Fn(&Entry) -> bool,
     ) -> Self {
-        let paths = Paths::build(profile, event, &options, keep);
-        let mut rows: Vec<Row> = Vec::new();
-        visit_rows(&paths, options.children, |index, path, step, row| {
-            if row == rows.len() {
-                let frame_class = paths.steps[path.steps[step] as usize].class;
-                rows.push(Row {
-                    entry_class: path.class,
-                    frame_class,
-                    depth: u32::MAX,
-                    ..Row::default()
-                });
-            }
-            let (row, weight) = (&mut rows[row], &paths.weights[index]);
-            row.children += weight.all;
-            row.depth = row.depth.min((path.steps.len() - step) as u32);
-            if step == path.own {
-                row.own += weight.all;
-                row.kernel = row.kernel.saturating_add(weight.kernel);
-                row.user = row.user.saturating_add(weight.user);
-            }
-        });
+        let trie = Trie::build(profile, event, &options, keep);
+        let (rows, row_of_node) = tally_rows(&trie, options.children);
         let same_kind = |index: usize| {
             let from_frames = |key: &SortKey| key.dimension().is_none();
             options.keys[..index]
@@ -108,10 +93,11 @@ impl Hist {
         Self {
             total: profile.events[event].total,
             rows,
-            paths,
+            trie,
+            row_of_node,
             columns,
             options,
-            members: OnceLock::new(),
+            index: OnceLock::new(),
         }
     }
 
@@ -120,8 +106,8 @@ impl Hist {
     pub fn value(&self, row: usize, index: usize) -> u64 {
         let (row, column) = (&self.rows[row], self.columns[index]);
         match self.options.keys[index].dimension() {
-            Some(_) => self.paths.entry_classes.value(row.entry_class, column),
-            None => self.paths.frame_classes.value(row.frame_class, column),
+            Some(_) => self.trie.entry_classes.value(row.entry_class, column),
+            None => self.trie.steps.classes.value(row.frame_class, column),
         }
     }
 
@@ -142,71 +128,121 @@ impl Hist {
             .unwrap_or(Ordering::Equal)
     }
 
-    /// The paths that count toward a row. The first call indexes all rows.
-    pub(super) fn members(&self, row: usize) -> &[u32] {
-        let Members { paths, ends } = self.members.get_or_init(|| {
-            let mut ends = vec![0; self.rows.len()];
-            visit_rows(&self.paths, self.options.children, |_, _, _, row| {
-                ends[row] += 1
-            });
-            let mut start = 0;
-            for end in &mut ends {
-                (*end, start) = (start, start + *end);
-            }
-            let mut paths = vec![0; start];
-            visit_rows(&self.paths, self.options.children, |index, _, _, row| {
-                paths[ends[row]] = index as u32;
-                ends[row] += 1;
-            });
-            Members { paths, ends }
-        });
-        &paths[row.checked_sub(1).map_or(0, |before| ends[before])..ends[row]]
+    /// The nodes of the trie that are in a row, in depth-first order.
+    pub(super) fn nodes_of(&self, row: usize) -> &[u32] {
+        self.index().0.of(row)
+    }
+
+    /// The endings of the trie whose own cost goes to a row.
+    pub(super) fn endings_of(&self, row: usize) -> &[u32] {
+        self.index().1.of(row)
+    }
+
+    fn index(&self) -> &(ByRow, ByRow) {
+        self.index.get_or_init(|| {
+            let owners = self
+                .trie
+                .endings
+                .iter()
+                .map(|ending| self.row_of_node[ending.owner as usize]);
+            (
+                ByRow::new(self.rows.len(), self.row_of_node.iter().copied()),
+                ByRow::new(self.rows.len(), owners),
+            )
+        })
     }
 }
 
-/// Visits each row of each path once, with the path's index and the step at which it is met.
-/// Rows are numbered as they first appear.
-#[inline]
-fn visit_rows(paths: &Paths, children: bool, mut visit: impl FnMut(usize, Path, usize, usize)) {
+impl ByRow {
+    /// `row_of` gives the row of each item in turn.
+    fn new(rows: usize, row_of: impl Iterator<Item = u32> + Clone) -> Self {
+        let placed = (0..).zip(row_of).filter(|(_, row)| *row != NO_ROW);
+        let mut ends = vec![0; rows];
+        placed.clone().for_each(|(_, row)| ends[row as usize] += 1);
+        let mut start = 0;
+        for end in &mut ends {
+            (*end, start) = (start, start + *end);
+        }
+        let mut items = vec![0; start as usize];
+        for (item, row) in placed {
+            items[ends[row as usize] as usize] = item;
+            ends[row as usize] += 1;
+        }
+        Self { items, ends }
+    }
+
+    fn of(&self, row: usize) -> &[u32] {
+        &self.items[row.checked_sub(1).map_or(0, |before| self.ends[before]) as usize
+            ..self.ends[row] as usize]
+    }
+}
+
+/// The rows, and the row of each node.
+fn tally_rows(trie: &Trie, children: bool) -> (Vec<Row>, Vec<u32>) {
     #[derive(Clone, Copy)]
     struct Seen {
         entry_class: u32,
         row: u32,
-        /// The last path that counted toward the row, so that recursion counts once.
-        path: u32,
+        /// The end of the last node that counted toward the row, so that recursion counts once.
+        counted_until: u32,
     }
-    // Taking one entry class at a time lets an array stand in for a map of pairs.
-    let mut order: Vec<(u32, u32)> = (0..paths.len())
-        .map(|index| (paths.get(index).class, index as u32))
-        .collect();
-    order.sort_unstable();
+    // Each entry class is one run of nodes, which lets an array stand in for a map of pairs.
     let mut seen = vec![
         Seen {
             entry_class: u32::MAX,
             row: 0,
-            path: 0
+            counted_until: 0
         };
-        paths.frame_classes.len()
+        trie.steps.classes.len()
     ];
-    let mut rows = 0;
-    for (entry_class, index) in order {
-        let path = paths.get(index as usize);
-        let callers = if children { 0..path.steps.len() } else { 0..0 };
-        std::iter::once(path.own)
-            .chain(callers.rev())
-            .for_each(|step| {
-                let seen = &mut seen[paths.steps[path.steps[step] as usize].class as usize];
-                if seen.entry_class != entry_class {
-                    *seen = Seen {
-                        entry_class,
-                        row: rows,
-                        path: u32::MAX,
-                    };
-                    rows += 1;
-                }
-                if std::mem::replace(&mut seen.path, index) != index {
-                    visit(index as usize, path, step, seen.row as usize);
-                }
+    let (mut rows, mut row_of_node) = (Vec::<Row>::new(), vec![NO_ROW; trie.nodes.len()]);
+    let (mut entry_class, mut ancestor_ends, mut endings) =
+        (0, Vec::new(), trie.endings.as_slice());
+    for (index, node) in (0..).zip(&trie.nodes) {
+        while ancestor_ends.pop_if(|end| *end <= index).is_some() {}
+        ancestor_ends.push(node.end);
+        let owned;
+        (owned, endings) = endings.split_at(
+            endings
+                .iter()
+                .take_while(|ending| ending.owner == index)
+                .count(),
+        );
+        if node.parent == NO_NODE {
+            entry_class = node.step;
+        }
+        if node.parent == NO_NODE || !children && owned.is_empty() {
+            continue;
+        }
+        let frame_class = trie.steps.steps[node.step as usize].class;
+        let seen = &mut seen[frame_class as usize];
+        if seen.entry_class != entry_class {
+            *seen = Seen {
+                entry_class,
+                row: rows.len() as u32,
+                counted_until: 0,
+            };
+            rows.push(Row {
+                entry_class,
+                frame_class,
+                depth: u32::MAX,
+                ..Row::default()
             });
+        }
+        row_of_node[index as usize] = seen.row;
+        let row = &mut rows[seen.row as usize];
+        row.depth = row.depth.min(ancestor_ends.len() as u32 - 1);
+        for ending in owned {
+            row.own += ending.weight;
+            row.kernel = row.kernel.saturating_add(ending.kernel);
+            row.user = row.user.saturating_add(ending.user);
+        }
+        if !children {
+            row.children = row.own;
+        } else if index >= seen.counted_until {
+            row.children += node.weight;
+            seen.counted_until = node.end;
+        }
     }
+    (rows, row_of_node)
 }

@@ -2,9 +2,10 @@
 
 mod call_tree;
 mod hist;
-mod paths;
 mod sort_key;
+mod steps;
 mod table;
+mod trie;
 
 pub use call_tree::{CallTree, Direction, Node, Threshold, TreeBuilder};
 pub use hist::{Hist, HistOptions, Row};

@@ -176,6 +176,14 @@ impl SortKey {
         self.source == Source::Frame(Aspect::Symbol)
     }
 
+    /// Whether all frames of a function have the same value.
+    pub(super) fn follows_function(&self) -> bool {
+        matches!(
+            self.source,
+            Source::Frame(Aspect::Dso | Aspect::Symbol | Aspect::SymbolSize)
+        )
+    }
+
     /// Shows whole source paths, where this key shows any.
     pub fn with_source_paths(mut self) -> Self {
         if let Source::Frame(aspect) | Source::Location(_, aspect) = &mut self.source {
@@ -240,6 +248,23 @@ impl SortKey {
             .into(),
             Form::Words(words) => words[value as usize].into(),
             Form::Memory(fact) => fact.describe(value).into(),
+        }
+    }
+
+    /// A number that, where it differs, orders values as [`SortKey::compare`] does.
+    pub(super) fn rough_rank(&self, profile: &Profile, value: u64) -> u64 {
+        let code = profile.code();
+        match self.source {
+            Source::Frame(aspect) | Source::Location(_, aspect) => match aspect {
+                Aspect::Dso => code.dso(DsoId(value as u32)).prefix(),
+                Aspect::Symbol => code.function(FunctionId(value as u32)).rough_rank(),
+                Aspect::SymbolSize => value,
+                Aspect::File | Aspect::FileWithPath => 0,
+                _ if value & NO_SOURCE == 0 => 0,
+                _ => code.function_at(LocationId(value as u32)).rough_rank(),
+            },
+            Source::Value(_, Form::Text) => profile.text(value).prefix(),
+            Source::Value(..) => value,
         }
     }
 

@@ -1,15 +1,16 @@
 //! The hists of a group of events side by side, in the order in which their rows are shown.
 
-use std::cmp::Ordering;
 use std::str::FromStr;
 
-use rayon::slice::ParallelSliceMut;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::hist::{Hist, HistOptions, Row};
 use super::sort_key::{SortKey, UnknownKey};
 use crate::base::parallel;
 use crate::profile::Profile;
+
+const PARALLEL_SORT_LINES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
@@ -26,6 +27,16 @@ pub enum Metric {
 pub enum Field {
     Metric(Metric),
     Key(SortKey),
+}
+
+/// One number by which lines are sorted.
+#[derive(Clone, Copy)]
+enum Rank {
+    Metric(Metric, usize),
+    Depth,
+    /// The rough rank of the key at this index, and then its exact order.
+    Key(usize),
+    Exact(usize),
 }
 
 pub struct Table {
@@ -87,7 +98,7 @@ impl FromStr for Field {
 }
 
 impl Table {
-    /// `order` goes from the most significant field; metrics descend and keys ascend.
+    /// `events` is not empty. `order` goes from the most significant field; metrics descend and keys ascend.
     pub fn build(
         profile: &Profile,
         events: &[usize],
@@ -104,38 +115,76 @@ impl Table {
             rows,
             order: Vec::new(),
         };
-        let key_index = |key| options.keys.iter().position(|known| *known == key);
-        let compare = |a: Line, b: Line, field: &Field| match *field {
-            Field::Metric(metric) => {
-                let by_value = b.metrics(metric).cmp(a.metrics(metric));
-                by_value.then_with(|| {
-                    if metric == Metric::Children {
-                        a.depth().cmp(&b.depth())
-                    } else {
-                        Ordering::Equal
-                    }
-                })
-            }
-            Field::Key(key) => key_index(key).map_or(Ordering::Equal, |at| {
-                key.compare(profile, a.value(at), b.value(at))
-            }),
-        };
-        let fields: Vec<Field> = order
+        let fields = order
             .iter()
             .copied()
-            .chain(options.keys.iter().copied().map(Field::Key))
-            .collect();
-        let mut lines: Vec<u32> = (0..(table.rows.len() / events.len().max(1)) as u32).collect();
-        lines.par_sort_unstable_by(|&a, &b| {
-            let (a, b) = (table.unordered(a), table.unordered(b));
-            fields
-                .iter()
-                .map(|field| compare(a, b, field))
-                .find(|order| order.is_ne())
-                .unwrap_or(Ordering::Equal)
-        });
-        table.order = lines;
+            .chain(options.keys.iter().copied().map(Field::Key));
+        table.order = table.sorted(profile, &fields.collect::<Vec<_>>());
         table
+    }
+
+    /// Sorts by one number at a time, and goes on only within the runs that it leaves tied.
+    /// That reads each row once for each number, where comparing rows would read them many times.
+    fn sorted(&self, profile: &Profile, fields: &[Field]) -> Vec<u32> {
+        let (hists, mut ranks) = (0..self.hists.len(), Vec::new());
+        let keys = &self.hists[0].options.keys;
+        for &field in fields {
+            match field {
+                Field::Metric(metric) => {
+                    ranks.extend(hists.clone().map(|event| Rank::Metric(metric, event)))
+                }
+                Field::Key(key) => {
+                    ranks.extend(keys.iter().position(|known| *known == key).map(Rank::Key))
+                }
+            }
+            ranks.extend((field == Field::Metric(Metric::Children)).then_some(Rank::Depth));
+        }
+        let mut lines: Vec<(u64, u32)> = (0..self.rows.len() / hists.len())
+            .map(|line| (0, line as u32))
+            .collect();
+        self.sort_run(profile, &mut lines, &ranks);
+        lines.into_iter().map(|(_, line)| line).collect()
+    }
+
+    fn sort_run(&self, profile: &Profile, lines: &mut [(u64, u32)], ranks: &[Rank]) {
+        let (Some((&rank, later)), 2..) = (ranks.split_first(), lines.len()) else {
+            return;
+        };
+        let keys = &self.hists[0].options.keys;
+        for (number, line) in lines.iter_mut() {
+            let line = self.unordered(*line);
+            *number = match rank {
+                Rank::Metric(metric, event) => !line.metrics(metric).nth(event).unwrap_or(0),
+                Rank::Depth => line.depth().into(),
+                Rank::Key(index) => keys[index].rough_rank(profile, line.value(index)),
+                Rank::Exact(index) => line.value(index),
+            };
+        }
+        match rank {
+            Rank::Exact(index) => {
+                lines.sort_unstable_by(|a, b| keys[index].compare(profile, a.0, b.0))
+            }
+            _ => lines.sort_unstable_by_key(|(number, _)| *number),
+        }
+        let exact: Vec<Rank>;
+        let later = match rank {
+            Rank::Key(index) => {
+                exact = [&[Rank::Exact(index)], later].concat();
+                &exact
+            }
+            _ => later,
+        };
+        let is_long = lines.len() > PARALLEL_SORT_LINES;
+        let ties = lines
+            .chunk_by_mut(|a, b| a.0 == b.0)
+            .filter(|tie| tie.len() > 1);
+        if is_long {
+            ties.collect::<Vec<_>>()
+                .into_par_iter()
+                .for_each(|tie| self.sort_run(profile, tie, later));
+        } else {
+            ties.for_each(|tie| self.sort_run(profile, tie, later));
+        }
     }
 
     /// Leaves out the lines whose share of every event is below `percent`.

@@ -23,6 +23,13 @@ impl Name {
         &self.0[memchr::memrchr(b'/', &self.0).map_or(0, |slash| slash + 1)..]
     }
 
+    /// The first eight bytes as a number, which orders names as far as it tells them apart.
+    pub fn prefix(&self) -> u64 {
+        u64::from_be_bytes(std::array::from_fn(|index| {
+            self.0.get(index).copied().unwrap_or(0)
+        }))
+    }
+
     /// The name as one line that is safe on a terminal.
     pub fn text(&self) -> Cow<'_, str> {
         escape(&self.0)

@@ -128,6 +128,14 @@ impl Function {
         }
     }
 
+    /// A number that, where it differs, orders functions as [`Code::function_order`] does.
+    pub(crate) fn rough_rank(&self) -> u64 {
+        match (&self.name, self.is_unnamed()) {
+            (Some(name), false) => name.prefix() >> 1,
+            _ => 1 << 63 | self.start >> 1,
+        }
+    }
+
     pub fn is_unnamed(&self) -> bool {
         matches!(self.kind, FunctionKind::Nameless | FunctionKind::Address)
     }
@@ -242,6 +250,7 @@ impl Code {
             size,
             name,
         } = self.function(id);
+        let name = name.as_ref().filter(|_| *kind != FunctionKind::Nameless);
         (
             name.is_none(),
             name,

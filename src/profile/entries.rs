@@ -29,6 +29,18 @@ impl AddAssign for Weight {
     }
 }
 
+impl std::ops::Sub for Weight {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            samples: self.samples - other.samples,
+            period: self.period.saturating_sub(other.period),
+        }
+    }
+}
+
 impl std::iter::Sum for Weight {
     fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
         let mut sum = Self::default();
@@ -203,13 +215,22 @@ impl<'a> Entry<'a> {
         &self,
         code: &Code,
     ) -> impl DoubleEndedIterator<Item = LocationId> + Clone + use<'a> {
+        std::iter::once(self.leaf()).chain(self.callers(code))
+    }
+
+    /// [`Entry::locations`] without the first.
+    #[inline]
+    pub fn callers(
+        &self,
+        code: &Code,
+    ) -> impl DoubleEndedIterator<Item = LocationId> + Clone + use<'a> {
         // With precise events, a callchain starts a few instructions after the sampled one.
         let repeats_leaf = self.flags & Key::SKID != 0
             && self.locations.get(1).is_some_and(|&second| {
                 code.function_at(LocationId(second)) == code.function_at(self.leaf())
             });
         let callers = &self.locations[1 + usize::from(repeats_leaf)..];
-        std::iter::once(self.leaf()).chain(callers.iter().map(|&number| LocationId(number)))
+        callers.iter().map(|&number| LocationId(number))
     }
 
     /// [`Entry::locations`] with their inlined frames, innermost first.
