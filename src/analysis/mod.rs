@@ -1,5 +1,6 @@
 //! Hists and call trees, and what is worked out from them.
 
+pub mod annotate;
 mod call_tree;
 mod hist;
 mod sort_key;

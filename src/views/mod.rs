@@ -1,5 +1,6 @@
 //! Text, the browser, flame graphs and exports. Resolves nothing.
 
+pub mod annotate;
 pub mod attr;
 pub mod dump;
 pub mod header;

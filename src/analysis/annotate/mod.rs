@@ -1,0 +1,268 @@
+//! A function's instructions and source lines, with the cost of each.
+
+mod disassembly;
+mod image;
+mod listing;
+mod sources;
+mod subject;
+
+use std::fmt::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+
+use crate::base::{Name, ObjectId, ObjectKey, escape};
+use crate::binary::Memo;
+use crate::profile::{FunctionKind, Profile, Weight};
+use crate::symbols::{Detail, Place, SymbolKind, demangle};
+use disassembly::{Instruction, Target, disassemble};
+use image::{Image, Linking, Slot};
+use listing::Listing;
+use sources::{SourceFile, Sources};
+
+pub use image::NoCode;
+pub use sources::SourcePrefix;
+pub use subject::Subject;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub without_source: bool,
+    pub full_paths: bool,
+    /// Put each instruction's bytes before its text.
+    pub raw_bytes: bool,
+    pub prefix: Option<SourcePrefix>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Annotation {
+    /// The address of the first instruction.
+    pub address: u64,
+    /// The lines that have samples, costliest first. Those of inlined code follow their caller's.
+    pub hottest: Vec<Line>,
+    /// In address order. The weights of the instructions add up to the subject's.
+    pub lines: Vec<Line>,
+    /// Warnings about the source text.
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub kind: LineKind,
+    pub weight: Weight,
+    /// Safe on a terminal.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LineKind {
+    /// `depth` counts the inlined calls that lead to it.
+    Source {
+        depth: usize,
+    },
+    Instruction {
+        address: u64,
+    },
+}
+
+/// Annotates the functions of one profile, from any thread, and reads each file once.
+pub struct Annotator<'a> {
+    profile: &'a Profile,
+    options: Options,
+    sources: Sources,
+    slots: Memo<ObjectId, Arc<FxHashMap<u64, Slot>>>,
+}
+
+impl<'a> Annotator<'a> {
+    pub fn new(profile: &'a Profile, options: Options) -> Self {
+        Self {
+            profile,
+            sources: Sources::new(options.prefix.clone()),
+            options,
+            slots: Memo::default(),
+        }
+    }
+
+    pub fn annotate(&self, subject: &Subject) -> Result<Annotation, NoCode> {
+        let (reader, key) = (&self.profile.reader, self.key(subject));
+        let function = self.profile.code().function(subject.function);
+        if function.kind == FunctionKind::Address {
+            return Err(NoCode::Unbounded);
+        }
+        let arch = self.profile.recording().arch();
+        let image = Image::load(reader.store(), key, function, subject.epoch, arch)?;
+        let mut decoded =
+            disassemble(image.arch, &image.bytes, image.address).ok_or(NoCode::Architecture)?;
+        self.name_targets(subject, &image, &mut decoded);
+        let offset = |instruction: &Instruction| {
+            function
+                .start
+                .wrapping_add(instruction.address.wrapping_sub(image.address))
+        };
+        let places: Vec<Place> = decoded
+            .iter()
+            .map(|instruction| subject.place(offset(instruction)))
+            .collect();
+        let mut instructions: Vec<Line> = decoded
+            .into_iter()
+            .map(|each| self.line(each, &image))
+            .collect();
+        for &(offset, weight) in &subject.costs {
+            let after = places.partition_point(|place| place.offset <= offset);
+            instructions[after.saturating_sub(1)].weight += weight;
+        }
+
+        let resolved = reader.resolver().resolve(
+            key,
+            &places,
+            Detail {
+                inline: true,
+                lines: true,
+            },
+        );
+        let read = |name| self.sources.get(reader.store(), name);
+        let files: Vec<_> = resolved
+            .files
+            .iter()
+            .map(|name| (!self.options.without_source).then(|| read(name))?)
+            .collect();
+        let listing = Listing {
+            resolved: &resolved,
+            files: &files,
+            full_paths: self.options.full_paths,
+        };
+        Ok(Annotation {
+            address: image.address,
+            hottest: listing.hottest(&instructions),
+            lines: if self.options.without_source {
+                instructions
+            } else {
+                listing.interleave(instructions)
+            },
+            notices: self.stale_sources(key, &image, resolved.files.iter().zip(&files)),
+        })
+    }
+
+    fn key(&self, subject: &Subject) -> &ObjectKey {
+        &self.profile.code().object(subject.object).key
+    }
+
+    fn line(&self, instruction: Instruction, image: &Image) -> Line {
+        let Instruction {
+            address,
+            len,
+            mut text,
+            ..
+        } = instruction;
+        if self.options.raw_bytes {
+            let bytes = &image.bytes[address.wrapping_sub(image.address) as usize..][..len];
+            let bytes: String = bytes.iter().map(|byte| format!("{byte:02x} ")).collect();
+            text = format!("{bytes:<24}{text}");
+        }
+        Line {
+            kind: LineKind::Instruction { address },
+            weight: Weight::default(),
+            text,
+        }
+    }
+
+    /// Adds to each instruction the name of what it calls, jumps to or reads.
+    fn name_targets(&self, subject: &Subject, image: &Image, instructions: &mut [Instruction]) {
+        let linked = image
+            .binary
+            .as_ref()
+            .filter(|_| image.linking == Linking::Segments);
+        let slots = linked.map(|binary| {
+            self.slots
+                .get(&subject.object, || Arc::new(image::slots(binary)))
+        });
+        let mut named = Vec::new();
+        for instruction in instructions {
+            let (address, slot) = match instruction.target {
+                Some(Target::Shown(address)) => (address, None),
+                Some(Target::Relative(address)) => {
+                    let _ = write!(instruction.text, "  # {address:x}");
+                    (
+                        address,
+                        slots.as_ref().and_then(|slots| slots.get(&address)),
+                    )
+                }
+                None => continue,
+            };
+            let (address, suffix) = match slot {
+                Some(Slot::Symbol(name)) => {
+                    let _ = write!(instruction.text, " <{}@got>", escape(&demangle(name)));
+                    continue;
+                }
+                Some(Slot::Address(held)) => (*held, "@got"),
+                None => (address, ""),
+            };
+            named.extend(
+                image
+                    .offset_of(address)
+                    .map(|offset| (offset, suffix, instruction)),
+            );
+        }
+        let function = self.profile.code().function(subject.function);
+        let place = |&(offset, ..): &(u64, _, _)| match offset.wrapping_sub(function.start)
+            < function.size
+        {
+            true => subject.place(offset),
+            false => Place { offset, epoch: 0 },
+        };
+        let places: Vec<Place> = named.iter().map(place).collect();
+        let resolved =
+            (self.profile.reader.resolver()).resolve(self.key(subject), &places, Detail::default());
+        for (index, (offset, suffix, instruction)) in named.into_iter().enumerate() {
+            let symbol = resolved
+                .frames_of(index)
+                .last()
+                .map(|frame| &resolved.symbols[frame.symbol as usize]);
+            let Some(symbol) = symbol.filter(|symbol| symbol.kind == SymbolKind::Named) else {
+                continue;
+            };
+            let _ = match offset.wrapping_sub(symbol.start) {
+                0 => write!(instruction.text, " <{}{suffix}>", symbol.name),
+                within => write!(instruction.text, " <{}+{within:#x}{suffix}>", symbol.name),
+            };
+        }
+    }
+
+    fn stale_sources<'f>(
+        &self,
+        key: &ObjectKey,
+        image: &Image,
+        files: impl Iterator<Item = (&'f Name, &'f Option<Arc<SourceFile>>)>,
+    ) -> Vec<String> {
+        let store = self.profile.reader.store();
+        let modified = |path: &Path| {
+            std::fs::metadata(path)
+                .and_then(|metadata| metadata.modified())
+                .ok()
+        };
+        // A cached copy dates from its first recording, so the original may give an earlier time.
+        let copy = image
+            .binary
+            .as_ref()
+            .and_then(|binary| modified(binary.path()?));
+        let built = copy
+            .into_iter()
+            .chain(copy.and(modified(&store.rooted(key.path.as_path()))))
+            .min();
+        let limits: [(Option<SystemTime>, &str); 2] = [
+            (store.options().recorded_at, "recording"),
+            (built, "binary"),
+        ];
+        let notice = |(name, file): (&Name, &Option<Arc<SourceFile>>)| {
+            let edited = file.as_ref()?.modified?;
+            let (_, what) = limits
+                .iter()
+                .find(|(limit, _)| limit.is_some_and(|limit| edited > limit))?;
+            Some(format!(
+                "the source {name} is newer than the {what}, so its text may not match the code"
+            ))
+        };
+        files.filter_map(notice).collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! A made-up recording of a small AArch64 program, annotated on any host.
+
+use object::{Object, ObjectSymbol};
+use reperf::base::CpuMode;
+use reperf::binary::Binary;
+use reperf::format::{
+    Attr, EventDescription, Features, FileId, Header, Mmap, MmapExtension, Record, Sample,
+    SampleId, Writer, sample_bit,
+};
+
+use super::*;
+
+const LOADED_AT: u64 = 0xaaaa_0000_0000;
+const MISC_USER: u16 = 2;
+
+/// One sample for each label and period.
+fn recording(samples: &[(&str, u64)]) -> Vec<u8> {
+    let path = testdata("aarch64/frames");
+    let binary = Binary::open(&path).unwrap();
+    let symbols = object::File::parse(binary.data()).unwrap();
+    let attr = Attr {
+        sample_type: sample_bit::IP | sample_bit::TID | sample_bit::PERIOD,
+        ..Attr::default()
+    };
+    let event = EventDescription {
+        attr: attr.clone(),
+        ids: vec![1],
+        name: None,
+    };
+    let features = Features {
+        arch: Some("aarch64".into()),
+        ..Features::default()
+    };
+    let id = SampleId {
+        pid: 1,
+        tid: 1,
+        ..SampleId::default()
+    };
+
+    let mut bytes = Vec::new();
+    let w = &mut Writer::native(&mut bytes);
+    Header::encode_pipe(&[event], &features, w).unwrap();
+    let mapping = Mmap {
+        mode: CpuMode::User,
+        data: false,
+        pid: 1,
+        tid: 1,
+        start: LOADED_AT,
+        len: 4096,
+        pgoff: 0,
+        extended: Some(MmapExtension {
+            file: FileId::Identity(binary.identity()),
+            prot: 5,
+            flags: 2,
+        }),
+        path: path.as_os_str().as_encoded_bytes(),
+    };
+    Record::Mmap(mapping).encode(&attr, &id, w).unwrap();
+    for &(label, period) in samples {
+        let ip = LOADED_AT
+            + binary
+                .offset_of(symbols.symbol_by_name(label).unwrap().address())
+                .unwrap();
+        let sample = Sample {
+            misc: MISC_USER,
+            id,
+            ip,
+            period,
+            ..Sample::default()
+        };
+        sample.encode(&attr, w).unwrap();
+    }
+    bytes
+}
+
+#[test]
+fn instructions_are_weighed_by_period_and_calls_are_named() {
+    let scratch = Scratch::new();
+    let samples = [
+        ("main", 1),
+        ("main", 1),
+        ("main", 1),
+        ("in_main", 97),
+        ("leaf", 100),
+    ];
+    scratch.write("perf.data", recording(&samples));
+    let page = scratch.ok("reperf annotate main");
+    let listed = instructions(&page);
+    assert_eq!(listed[0], (3.0, "stp    x29, x30, [sp, #-0x30]!"));
+    assert!(
+        listed[2].1.starts_with("bl ") && listed[2].1.ends_with(" <signed>"),
+        "{page}"
+    );
+    assert_eq!(
+        listed[3..],
+        [
+            (97.0, "blr    x1"),
+            (0.0, "ldp    x29, x30, [sp], #0x30"),
+            (0.0, "ret")
+        ]
+    );
+    assert!(summary(&page)[0].ends_with("blr    x1"), "{page}");
+
+    for (kind, share) in [
+        ("local-hits", 25.0),
+        ("global-hits", 20.0),
+        ("global-period", 48.5),
+    ] {
+        let page = scratch.ok(&format!("reperf annotate main --percent-type {kind}"));
+        assert_eq!(instructions(&page)[3].0, share);
+    }
+    assert!(
+        scratch
+            .ok("reperf annotate main --asm-raw")
+            .contains("c0 03 5f d6 ")
+    );
+}
