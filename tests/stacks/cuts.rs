@@ -1,0 +1,99 @@
+//! Stacks larger than the copy: whole, or marked as cut and counted.
+
+use super::*;
+
+#[test]
+fn a_frame_larger_than_the_copy_is_crossed_while_the_thread_runs() {
+    let stacks = Stacks::record(&with_frames(""), "./frames frame_128k 600").through("leaf");
+    let is_whole = |stack: &str| is_under_start(stack, "main;frame_128k;burn;leaf");
+    stacks.assert_all(|stack| is_whole(stack) || stack == format!("{CUT};frame_128k;burn;leaf"));
+    assert!(stacks.share(is_whole) > 0.3, "{}", stacks.share(is_whole));
+}
+
+#[test]
+fn callers_that_take_turns_above_a_large_frame_are_not_mixed_up() {
+    let stacks = Stacks::record(&with_frames(""), "./frames alternating 300");
+    for side in ["a", "b"] {
+        let calls = format!("main;alternating;caller_{side};shared_frame;leaf_{side}");
+        let stacks = stacks.through(&format!("leaf_{side}"));
+        stacks.assert_all(|stack| {
+            is_under_start(stack, &calls) || stack.starts_with(&format!("{CUT};shared_frame;"))
+        });
+    }
+}
+
+#[test]
+fn deep_recursion_is_marked_as_cut_and_counted_by_record_and_report() {
+    let scratch = with_frames("");
+    let recorded = scratch.run("reperf record -e cpu-clock -F 1000 -g ./frames recursion_5000 100");
+    Stacks::read(&scratch)
+        .through("leaf")
+        .assert_all(|stack| stack.starts_with(&format!("{CUT};recurse;recurse;")));
+    let reported = scratch.run("reperf report --stdio --sort symbol -g none");
+    assert!(reported.stdout.contains(CUT), "{}", reported.stdout);
+    for notices in [recorded.stderr, reported.stderr] {
+        assert!(
+            notices.contains("cut") && notices.contains('%'),
+            "{notices}"
+        );
+    }
+}
+
+#[test]
+fn earlier_stacks_carry_a_slow_descent_past_the_copy() {
+    let stacks = Stacks::record(&with_frames(""), "./frames slow_descent 300").through("leaf");
+    let calls = format!("main;slow_descent;{}burn;leaf", "recurse;".repeat(1001));
+    stacks.assert_all(|stack| is_under_start(stack, &calls));
+}
+
+#[test]
+fn the_kernels_chain_carries_frame_pointer_code_past_the_copy() {
+    let scratch = with_frames("-O0 -fno-omit-frame-pointer");
+    let stacks = Stacks::record(&scratch, "--call-graph dwarf,64 ./frames expression 60");
+    stacks
+        .through("leaf")
+        .assert_all(|stack| stack.contains(";burn;leaf"));
+    let stacks = Stacks::record(&scratch, "--call-graph dwarf,64 ./frames frame_20k 60");
+    stacks
+        .through("leaf")
+        .assert_all(|stack| stack.contains(";main;frame_20k;burn;leaf"));
+}
+
+#[test]
+fn a_handler_on_another_stack_is_cut_at_what_it_interrupted() {
+    let stacks = Stacks::record(&with_frames(""), "./frames other_signal_stack 60").through("leaf");
+    stacks.assert_all(|stack| stack.starts_with(CUT) && stack.ends_with(";handler;burn;leaf"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_user_gets_whole_stacks_with_little_locked_memory() {
+    let scratch = Scratch::new();
+    scratch.build_spin("");
+    scratch.ok("cp \"$REPERF\" . && chmod 777 .");
+    let recorded = scratch.run(&format!(
+        "ulimit -l 64; {AS_NOBODY} ./reperf record -g ./spin 100 && chown 0 perf.data"
+    ));
+    assert_eq!(recorded.status, Some(0), "{}", recorded.stderr);
+    assert_eq!(
+        recorded
+            .stderr
+            .lines()
+            .filter(|line| line.contains("kernel"))
+            .count(),
+        1,
+        "{}",
+        recorded.stderr
+    );
+    Stacks::read(&scratch).assert_calls("main;mid;leaf");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn time_in_clone_and_vfork_has_whole_stacks_in_parent_and_child() {
+    let scratch = with_frames("");
+    for case in ["many_threads", "many_vforks"] {
+        let stacks = Stacks::record(&scratch, &format!("-F 10000 ./frames {case} 100"));
+        stacks.assert_calls(&format!("main;{case}"));
+    }
+}
