@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::MAX_FRAMES;
+use super::live::Witnessed;
 use super::walk::Step;
+use super::{MAX_FRAMES, Snapshot};
 
 /// How many frames two stacks must share, up to the cut, to be taken for the same calls.
 const MIN_OVERLAP: usize = 3;
@@ -25,8 +26,8 @@ pub(super) struct History {
 struct Stack {
     /// Outermost first.
     steps: Vec<Step>,
-    /// The addresses and values of the live memory on which it rests.
-    witnessed: Vec<(u64, u64)>,
+    /// The live memory on which it rests.
+    witnessed: Vec<Witnessed>,
 }
 
 impl Stack {
@@ -37,7 +38,7 @@ impl Stack {
 
 impl History {
     /// Keeps a whole stack, given innermost frame first.
-    pub fn remember(&mut self, tid: u32, steps: &[Step], witnessed: &[(u64, u64)]) {
+    pub fn remember(&mut self, tid: u32, steps: &[Step], witnessed: &[Witnessed]) {
         if self.held > MAX_REMEMBERED_FRAMES {
             self.clear();
         }
@@ -55,9 +56,16 @@ impl History {
     }
 
     /// The callers of the last of `steps`, outermost first, and the live memory on which they rest.
-    pub fn callers(&self, tid: u32, steps: &[Step]) -> Option<(&[Step], &[(u64, u64)])> {
-        let earlier = self.stacks.get(&tid)?;
-        Some((callers(&earlier.steps, steps)?, &earlier.witnessed))
+    pub fn callers(&self, snapshot: &Snapshot, steps: &[Step]) -> Option<(&[Step], &[Witnessed])> {
+        let earlier = self.stacks.get(&snapshot.tid)?;
+        // `execve` frees the stack, and then goes on for a while with the same registers.
+        let vanished = || {
+            let (last, callers) = earlier.steps.split_last()?;
+            (snapshot.stack.is_empty() && matches!(steps, [only] if is_same((last, only))))
+                .then_some(callers)
+        };
+        let callers = callers(&earlier.steps, steps).or_else(vanished)?;
+        Some((callers, &earlier.witnessed))
     }
 
     pub fn forget(&mut self, tid: u32) {
@@ -77,19 +85,21 @@ fn callers<'a>(earlier: &'a [Step], steps: &[Step]) -> Option<&'a [Step]> {
     // Frames from the kernel's chain have no stack pointer, so the last that has one is the anchor.
     let unplaced = steps.iter().rev().position(|step| step.sp.is_some())?;
     let anchor = &steps[steps.len() - 1 - unplaced];
-    let same = |(old, new): (&Step, &Step)| {
-        old.frame == new.frame && (new.sp.is_none() || old.sp == new.sp)
-    };
+
     let by_overlap = || {
-        let place = earlier.iter().position(|old| same((old, anchor)))?;
+        let place = earlier.iter().position(|old| is_same((old, anchor)))?;
         let depth = place.checked_sub(unplaced)?;
         let pairs = earlier[depth..].iter().zip(steps.iter().rev());
-        (pairs.take_while(|&pair| same(pair)).count() >= MIN_OVERLAP.max(unplaced + 1))
+        (pairs.take_while(|&pair| is_same(pair)).count() >= MIN_OVERLAP.max(unplaced + 1))
             .then_some(depth)
     };
     let by_permanence = || {
         let mut outermost = earlier.iter().take(PERMANENT_FRAMES);
-        outermost.position(|old| same((old, last)))
+        outermost.position(|old| is_same((old, last)))
     };
     Some(&earlier[..by_overlap().or_else(by_permanence)?])
+}
+
+fn is_same((old, new): (&Step, &Step)) -> bool {
+    old.frame == new.frame && (new.sp.is_none() || old.sp == new.sp)
 }

@@ -22,6 +22,9 @@ const BETWEEN_PROBATIONS_NS: u64 = 50_000_000;
 const MAX_THREADS: usize = 32;
 const MAX_PAGES: usize = 32;
 
+/// An address and the word that was read there.
+pub(super) type Witnessed = (u64, u64);
+
 #[derive(Default)]
 pub(super) struct Live {
     threads: FxHashMap<u32, RefCell<Watch>>,
@@ -36,8 +39,8 @@ pub(super) struct Watch {
     words: FxHashMap<u64, Word>,
     /// When the current sample was taken.
     time: u64,
-    /// The addresses and values that the current sample relies on.
-    used: Vec<(u64, u64)>,
+    /// The words that the current sample relies on.
+    used: Vec<Witnessed>,
     doubted: bool,
 }
 
@@ -77,7 +80,7 @@ impl Live {
         let Some(watch) = self.threads.get_mut(&tid).map(RefCell::get_mut) else {
             return;
         };
-        let is_new = |(address, _): &(u64, u64)| watch.words[address].reads < AGREEING_READS;
+        let is_new = |(address, _): &Witnessed| watch.words[address].reads < AGREEING_READS;
         if now() < self.next_probation || !watch.used.iter().any(is_new) {
             return;
         }
@@ -147,7 +150,7 @@ impl Watch {
     }
 
     /// The words read for the current sample, if all of them are trusted.
-    pub fn evidence(&self) -> Option<&[(u64, u64)]> {
+    pub fn evidence(&self) -> Option<&[Witnessed]> {
         (!self.doubted).then_some(&self.used)
     }
 

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::history::History;
-use super::live::Live;
+use super::live::{Live, Witnessed};
 use super::machine::Machine;
 use super::rule::Rule;
 use super::table::UnwindTable;
@@ -25,8 +25,8 @@ pub struct Unwinder {
     history: History,
     live: Option<Live>,
     steps: Vec<Step>,
-    /// The addresses and values of the live memory on which `steps` rest.
-    witnessed: Vec<(u64, u64)>,
+    /// The live memory on which `steps` rest.
+    witnessed: Vec<Witnessed>,
 }
 
 impl Unwinder {
@@ -107,7 +107,7 @@ impl Unwinder {
 
     /// Adds the callers that the thread's earlier stack shows, if what it relied on still holds.
     fn join(&mut self, snapshot: &Snapshot) -> bool {
-        let Some((callers, witnessed)) = self.history.callers(snapshot.tid, &self.steps) else {
+        let Some((callers, witnessed)) = self.history.callers(snapshot, &self.steps) else {
             return false;
         };
         if !witnessed.is_empty() {

@@ -6,15 +6,15 @@ use super::*;
 #[ignore = "needs cargo-flamegraph"]
 fn cargo_flamegraph_draws_a_default_rust_project() {
     let scratch = Scratch::new();
-    scratch.ok("cargo init -q --vcs none --name frames && cp \"$PROGRAMS/frames.rs\" src/main.rs");
-    scratch.ok("unset CARGO_TARGET_DIR; PERF=\"$REPERF\" cargo flamegraph --post-process 'tee folded' -- 300");
-    let folded = String::from_utf8(scratch.read("folded")).unwrap();
+    scratch.ok("cargo new -q --vcs none frames && cp \"$PROGRAMS/frames.rs\" frames/src/main.rs");
+    scratch.ok("cd frames && unset CARGO_TARGET_DIR && PERF=\"$REPERF\" cargo flamegraph --post-process 'tee folded' -- 300");
+    let folded = String::from_utf8(scratch.read("frames/folded")).unwrap();
     let stacks = Stacks(folded.lines().map(|line| line.replace(' ', ";")).collect());
     stacks.through("frames::leaf").assert_all(|stack| {
         stack.starts_with("frames;_start;") && stack.contains(";frames::main;frames::mid;")
     });
 
-    let graph = String::from_utf8(scratch.read("flamegraph.svg")).unwrap();
+    let graph = String::from_utf8(scratch.read("frames/flamegraph.svg")).unwrap();
     let title = graph.split("<title>frames::leaf (").nth(1).unwrap();
     let percent = title.split('%').next().unwrap().rsplit(' ').next().unwrap();
     assert!(percent.parse::<f64>().unwrap() > 90.0, "{percent}");
