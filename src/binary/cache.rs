@@ -77,7 +77,7 @@ impl EntryKind {
             Self::Dwp => binary().is_some(),
             Self::Unidentified => true,
             Self::Kallsyms => contents().is_some_and(|text| {
-                text.ends_with(b"\n") && kallsyms::lines(&text).any(|(_, line)| line.address != 0)
+                text.ends_with(b"\n") && kallsyms::lines(&text).any(|line| line.address != 0)
             }),
             Self::Jit => contents().is_some_and(|c| content_identity(&c).id() == identity.id()),
         }

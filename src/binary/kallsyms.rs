@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use bstr::ByteSlice;
+
 use crate::base::Name;
 
 /// The symbols by which perf relocates a kernel, in order of preference.
@@ -48,6 +50,12 @@ impl<'a> Line<'a> {
         self.rest.starts_with(b"$")
     }
 
+    /// Appends the line, without its module.
+    pub fn write(&self, text: &mut Vec<u8>) {
+        text.extend(format!("{:016x} ", self.address).bytes());
+        text.extend([self.kind, b' '].iter().chain(self.name()).chain(b"\n"));
+    }
+
     pub fn is_code(&self) -> bool {
         matches!(self.kind, b't' | b'T' | b'w' | b'W')
     }
@@ -82,14 +90,9 @@ pub(crate) fn leading_hex(text: &[u8]) -> Option<(u64, &[u8])> {
     None
 }
 
-/// Each well-formed line, with its position in `text`.
-pub fn lines(text: &[u8]) -> impl Iterator<Item = (usize, Line<'_>)> {
-    let mut next = 0;
-    let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
-    ends.filter_map(move |end| {
-        let start = std::mem::replace(&mut next, end + 1);
-        Some((start, Line::parse(&text[start..end])?))
-    })
+/// Each well-formed line.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    ByteSlice::lines(text).filter_map(Line::parse)
 }
 
 /// The kernel's first symbol of code and its address, from the head of a table.
@@ -121,7 +124,7 @@ mod tests {
     fn lines_give_names_and_modules() {
         let text = b"ffff10 T _stext\r\n\nbad line\nffff10 T _text\nffff80 t probe\t[ext4]\nff T";
         let parsed: Vec<_> = lines(text)
-            .map(|(_, line)| (line.address, line.name(), line.module()))
+            .map(|line| (line.address, line.name(), line.module()))
             .collect();
         assert_eq!(parsed.len(), 3);
         assert_eq!(parsed[0], (0xffff10, &b"_stext"[..], None));

@@ -72,12 +72,10 @@ pub(super) fn module_symbols(table: &[u8], name: &str) -> Option<Vec<u8>> {
         .find(|m| m.name == bare && m.start != 0)?;
     let label = format!("[{bare}]");
     let mut text = Vec::new();
-    for (_, line) in kallsyms::lines(table) {
-        let offset = line.address.wrapping_sub(module.start);
-        if line.module() == Some(label.as_bytes()) && offset < module.size {
-            text.extend(format!("{offset:016x} {} ", char::from(line.kind)).bytes());
-            text.extend(line.name());
-            text.push(b'\n');
+    for mut line in kallsyms::lines(table) {
+        line.address = line.address.wrapping_sub(module.start);
+        if line.module() == Some(label.as_bytes()) && line.address < module.size {
+            line.write(&mut text);
         }
     }
     (!text.is_empty()).then_some(text)

@@ -275,7 +275,7 @@ impl Store {
         let path = self.options.kallsyms.as_ref()?;
         // It may be a file of /proc or a pipe, which cannot be mapped.
         Some(match std::fs::read(path) {
-            Ok(text) if kallsyms::lines(&text).any(|(_, line)| line.address != 0) => {
+            Ok(text) if kallsyms::lines(&text).any(|line| line.address != 0) => {
                 Ok(Contents::Owned(text))
             }
             Ok(text) if kallsyms::lines(&text).next().is_some() => Err(Unavailable::HiddenKernel),

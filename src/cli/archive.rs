@@ -4,13 +4,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use indicatif::HumanBytes;
 
+use super::buildid_cache::damage_notice;
+use super::input::conclude;
 use super::status::notice;
 use super::{Global, Status};
 use crate::base::{BuildId, Name};
 use crate::binary::archive::{Destination, Packer};
 use crate::binary::{Cache, StoreOptions, open_regular};
+use crate::profile::{Reader, ReaderOptions};
 use crate::session::Session;
-use crate::symbols::{Resolver, needed_files, sampled_objects};
+
+use crate::symbols::needed_files;
 
 const SUFFIX: &str = ".tar.zst";
 
@@ -73,18 +77,25 @@ fn pack(recording: &Path, args: &Args, global: &Global) -> anyhow::Result<Status
         .map(read_ids)
         .transpose()?
         .unwrap_or_default();
-    let mut session = Session::open(recording, args.force)?;
-    let mut objects = sampled_objects(&mut session)?;
+    let mut reader = {
+        let store = StoreOptions {
+            cache_dir: global.buildid_dir.clone(),
+            symfs: args.symfs.clone(),
+            ..StoreOptions::default()
+        };
+        Reader::new(
+            Session::open(recording, args.force)?,
+            ReaderOptions {
+                store,
+                ..ReaderOptions::default()
+            },
+        )
+    };
+    let mut objects = reader.hit_objects()?;
     objects.retain(|key| {
         key.identity
             .is_none_or(|known| !excluded.contains(&known.id()))
     });
-    let options = StoreOptions {
-        cache_dir: global.buildid_dir.clone(),
-        symfs: args.symfs.clone(),
-        ..StoreOptions::default()
-    };
-    let resolver = Resolver::for_recording(session.recording(), options, true);
 
     let output = args.output.clone().unwrap_or_else(|| {
         let mut name = recording.components().as_path().as_os_str().to_owned();
@@ -105,7 +116,7 @@ fn pack(recording: &Path, args: &Args, global: &Global) -> anyhow::Result<Status
         let file = tempfile::NamedTempFile::new_in(output.parent().unwrap_or(&output))?;
         let mut packer = Packer::new(BufWriter::new(file.as_file()), recording)?;
         for key in &objects {
-            match needed_files(resolver.store(), key) {
+            match needed_files(reader.store(), key) {
                 Ok(files) => files.iter().try_for_each(|file| packer.add(file))?,
                 Err(why) => notice(format_args!("Left out {}: {why}", key.path)),
             }
@@ -118,7 +129,10 @@ fn pack(recording: &Path, args: &Args, global: &Global) -> anyhow::Result<Status
          reperf archive --unpack {shown}",
         HumanBytes(size)
     ));
-    Ok(super::buildid_cache::status_of(session.recording()))
+    Ok(conclude(
+        reader.recording(),
+        damage_notice(reader.recording()),
+    ))
 }
 
 fn read_ids(path: &Path) -> anyhow::Result<Vec<BuildId>> {

@@ -1,15 +1,18 @@
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use indicatif::HumanBytes;
 
+use super::input::{SymbolArgs, conclude};
+use super::output::with_stdout;
 use super::status::notice;
 use super::{Global, Status};
 use crate::base::{BuildId, Identity, Name};
-use crate::binary::{Binary, BinaryError, Cache, EntryKind, StoreOptions};
-use crate::session::{Recording, Session};
-use crate::symbols::{Resolver, needed_files, sampled_objects};
+use crate::binary::{Binary, BinaryError, Cache, EntryKind};
+use crate::profile::Reader;
+use crate::session::Recording;
+use crate::symbols::needed_files;
 
 /// Manage the cache of recorded binaries
 #[derive(clap::Args)]
@@ -54,6 +57,7 @@ pub struct Args {
 
 struct Job<'a> {
     args: &'a Args,
+    global: &'a Global,
     cache: Cache,
     status: Status,
 }
@@ -61,6 +65,7 @@ struct Job<'a> {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let mut job = Job {
         args: &args,
+        global,
         cache: Cache::new(global.buildid_dir.clone()),
         status: Status::Success,
     };
@@ -74,24 +79,19 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
             .try_for_each(|entry| job.remove_entry(entry.id))?;
     }
     job.for_each("update", &args.update, |job, path| job.add(path, true));
-    let mut out = BufWriter::new(io::stdout().lock());
     if let Some(recording) = &args.missing {
-        job.list_missing(recording, &mut out)?;
+        with_stdout(false, |out| job.list_missing(recording, out))?;
     }
     if args.list {
-        job.list(&mut out)?;
+        with_stdout(false, |out| Ok(job.list(out)?))?;
     }
-    out.flush()?;
     Ok(job.status)
 }
 
-/// Prints what is wrong with a recording, if anything is.
-pub(super) fn status_of(recording: &Recording) -> Status {
-    if recording.tally.damage.is_none() {
-        return Status::Success;
-    }
-    recording.notices().iter().take(1).for_each(notice);
-    Status::Damaged
+/// What is wrong with a recording's file, if anything is.
+pub(super) fn damage_notice(recording: &Recording) -> Vec<String> {
+    let count = usize::from(recording.tally.damage.is_some());
+    recording.notices().into_iter().take(count).collect()
 }
 
 impl Job<'_> {
@@ -130,15 +130,9 @@ impl Job<'_> {
     }
 
     fn add_recording(&mut self, path: &Path) -> anyhow::Result<()> {
-        let mut session = Session::open(path, self.args.force).context("it is not an ELF file")?;
-        let objects = sampled_objects(&mut session)?;
-        let options = StoreOptions {
-            cache_dir: Some(self.cache.dir().to_owned()),
-            ..StoreOptions::default()
-        };
-        let resolver = Resolver::for_recording(session.recording(), options, true);
-        for key in objects {
-            let files = needed_files(resolver.store(), &key);
+        let mut reader = self.open(path).context("it is not an ELF file")?;
+        for key in reader.hit_objects()? {
+            let files = needed_files(reader.store(), &key);
             let files =
                 files.inspect_err(|why| notice(format_args!("Left out {}: {why}", key.path)));
             for file in files.unwrap_or_default() {
@@ -151,12 +145,16 @@ impl Job<'_> {
                 self.tell(format_args!("Added {} {}", file.id, key.path));
             }
         }
-        self.note_damage(&session);
+        self.note_damage(&reader);
         Ok(())
     }
 
-    fn note_damage(&mut self, session: &Session) {
-        let status = status_of(session.recording());
+    fn open(&self, recording: &Path) -> anyhow::Result<Reader> {
+        SymbolArgs::default().open(recording, self.args.force, self.global)
+    }
+
+    fn note_damage(&mut self, reader: &Reader) {
+        let status = conclude(reader.recording(), damage_notice(reader.recording()));
         if self.status == Status::Success {
             self.status = status;
         }
@@ -194,10 +192,10 @@ impl Job<'_> {
             .try_for_each(|entry| self.remove_entry(entry.id))
     }
 
-    fn list_missing(&mut self, recording: &Path, out: &mut impl Write) -> anyhow::Result<()> {
-        let mut session = Session::open(recording, self.args.force)?;
+    fn list_missing(&mut self, recording: &Path, out: &mut dyn Write) -> anyhow::Result<()> {
+        let mut reader = self.open(recording)?;
         let kinds = [EntryKind::Elf, EntryKind::Vdso, EntryKind::Kallsyms];
-        let objects = sampled_objects(&mut session)?.into_iter();
+        let objects = reader.hit_objects()?.into_iter();
         let mut missing: Vec<_> = objects
             .filter_map(|key| Some((key.path, key.identity?)))
             .collect();
@@ -208,11 +206,11 @@ impl Job<'_> {
         for (path, identity) in missing {
             writeln!(out, "{} {path}", identity.id())?;
         }
-        self.note_damage(&session);
+        self.note_damage(&reader);
         Ok(())
     }
 
-    fn list(&self, out: &mut impl Write) -> io::Result<()> {
+    fn list(&self, out: &mut dyn Write) -> io::Result<()> {
         let entries = self.cache.entries();
         for entry in &entries {
             let name = Name::from(entry.name.as_path());

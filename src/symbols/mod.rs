@@ -18,6 +18,6 @@ mod table;
 pub use crate::binary::JitHistory;
 pub use demangle::demangle;
 pub use needs::needed_files;
-pub use recording::sampled_objects;
+
 pub use resolved::{Detail, Frame, Place, Resolved, SourceLine, Symbol, SymbolKind};
 pub use resolver::{Resolver, ResolverOptions};

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::answers::{Answers, Function};
 use super::elf::{ElfNames, Layout};
 use super::jit::JitNames;
-use super::kernel::{Kallsyms, begins_at};
+use super::kernel::Kallsyms;
 use super::{Detail, JitHistory, Place, Resolved};
 use crate::base::{Name, ObjectKey, ObjectKind};
 use crate::binary::{Binary, Contents, Memo, Store, Unavailable};
@@ -98,7 +98,7 @@ impl Resolver {
                 }
             }
             Ok(Names::Kallsyms(table, slide)) => {
-                let answers = Answers::from_iter(offsets.map(|offset| table.find(offset, slide)));
+                let answers = Answers::from_iter(table.find_all(offsets, slide));
                 answers.finish(demangle, || {
                     "kallsyms does not list these addresses".to_owned()
                 })
@@ -153,16 +153,16 @@ impl Resolver {
             let (symbol, address) = anchor?;
             Some(address.wrapping_sub(address_of(symbol)?))
         };
-        let from_text = |text| {
-            let table = Kallsyms::new(text, None);
-            (slide(&|name| table.address_of(name)), Arc::new(table))
-        };
+        let from_text = |table: Kallsyms| (slide(&|name| table.address_of(name)), Arc::new(table));
         let from_elf = |binary| {
             let names = self.elf_names(key, binary);
             (slide(&|name| names.address_of_symbol(name)), names)
         };
         if let Some(given) = self.given_kallsyms() {
-            let (slide, table) = from_text(given.map_err(|why| why.to_string())?);
+            let (slide, table) = from_text(Kallsyms::select(
+                &given.map_err(|why| why.to_string())?,
+                None,
+            ));
             return Ok(Names::Kallsyms(table, slide.unwrap_or(0)));
         }
         let vmlinux = self.store.open(key).map(from_elf);
@@ -179,7 +179,7 @@ impl Resolver {
         }
         let names = match self.store.kallsyms(key) {
             Ok(text) => {
-                let (slide, table) = from_text(Arc::new(text));
+                let (slide, table) = from_text(Kallsyms::of_kernel(text));
                 slide.map(|slide| Names::Kallsyms(table, slide))
             }
             Err(why) => {
@@ -193,17 +193,14 @@ impl Resolver {
     fn module_names(&self, key: &ObjectKey, start: u64) -> Result<Names, Unavailable> {
         if let Some(Ok(given)) = self.given_kallsyms() {
             // Each module moves on its own from boot to boot, so the table must be of this one.
-            let table = Kallsyms::new(given, Some(&key.short_name()));
-            if table
-                .first_code()
-                .is_some_and(|first| begins_at(first, start))
-            {
+            let table = Kallsyms::select(&given, Some(&key.short_name()));
+            if table.begins_at(start) {
                 return Ok(Names::Kallsyms(Arc::new(table), 0));
             }
         }
         match self.store.module_kallsyms(key) {
             Ok(text) => Ok(Names::Kallsyms(
-                Arc::new(Kallsyms::new(Arc::new(text), None)),
+                Arc::new(Kallsyms::select(&text, None)),
                 start,
             )),
             Err(why) => {
