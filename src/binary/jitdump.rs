@@ -29,7 +29,7 @@ pub struct JitHistory {
     contents: Contents,
     endian: RunTimeEndian,
     monotonic: bool,
-    line_bias: u64,
+    from_v8: bool,
     /// In order of time.
     stays: Vec<Stay>,
     timeline: Timeline,
@@ -94,7 +94,7 @@ impl JitHistory {
             contents,
             endian,
             monotonic: flags & FLAG_ARCH_TIMESTAMP == 0,
-            line_bias: if from_v8 { V8_LINE_BIAS } else { 0 },
+            from_v8,
             stays,
         })
     }
@@ -133,27 +133,59 @@ impl JitHistory {
     }
 
     /// A code's line table, sorted: from each address on, the file and the line.
+    /// Empty if it has none that is sound.
     pub fn lines(&self, epoch: u32) -> Vec<(u64, &[u8], u32)> {
-        let Some(stay) = self.stay(epoch) else {
-            return Vec::new();
+        let read = |stay: &Stay| {
+            self.read_lines(stay, None).or_else(|| {
+                // Node 20 writes freed memory where the script's name should be, at its length.
+                let script =
+                    script_of(&self.contents[stay.name.clone()]).filter(|_| self.from_v8)?;
+                self.read_lines(stay, Some(script))
+            })
         };
-        let mut table = Input::new(&self.contents[stay.lines.clone()], self.endian);
-        let count = table.read_u64().unwrap_or(0);
-        let shift = (stay.start.wrapping_sub(stay.first_start)).wrapping_sub(self.line_bias);
-        let mut file: &[u8] = b"";
-        let mut next = || {
-            let (address, line) = (table.read_u64()?, table.read_u32()?);
-            table.skip(4)?;
-            match table.read_null_terminated_slice()?.slice() {
-                b"\xff" => {}
-                other => file = other,
-            }
-            gimli::Result::Ok((address.wrapping_add(shift), file, line))
-        };
-        let mut lines: Vec<_> = (0..count).map_while(|_| next().ok()).collect();
+        let mut lines = self.stay(epoch).and_then(read).unwrap_or_default();
         lines.sort_by_key(|&(address, ..)| address);
         lines
     }
+
+    /// With `script`, each entry must have the same stand-in for that name.
+    fn read_lines<'a>(
+        &'a self,
+        stay: &Stay,
+        script: Option<&'a [u8]>,
+    ) -> Option<Vec<(u64, &'a [u8], u32)>> {
+        let mut table = Input::new(&self.contents[stay.lines.clone()], self.endian);
+        let bias = if self.from_v8 { V8_LINE_BIAS } else { 0 };
+        let mut previous: Option<&[u8]> = None;
+        let entries = (0..table.read_u64().ok()?).map(|_| {
+            let (address, line) = (table.read_u64().ok()?, table.read_u32().ok()?);
+            table.skip(4).ok()?;
+            let file = match script {
+                Some(script) => {
+                    let stand_in = table.split(script.len() + 1).ok()?.slice();
+                    (*previous.get_or_insert(stand_in) == stand_in).then_some(script)?
+                }
+                None => match table.read_null_terminated_slice().ok()?.slice() {
+                    b"\xff" => previous?,
+                    file if file.is_empty() || file.iter().any(u8::is_ascii_control) => {
+                        return None;
+                    }
+                    file => *previous.insert(file),
+                },
+            };
+            let offset = address.wrapping_sub(bias).wrapping_sub(stay.first_start);
+            (offset <= stay.size).then_some((stay.start.wrapping_add(offset), file, line))
+        });
+        let lines = entries.collect::<Option<_>>()?;
+        // Only padding may be left.
+        (table.len() <= 8).then_some(lines)
+    }
+}
+
+/// The script in one of V8's names, such as `JS:*hot /app.js:1:13`.
+fn script_of(name: &[u8]) -> Option<&[u8]> {
+    let place = &name[memchr::memchr(b' ', name)? + 1..];
+    place.rsplitn(3, |&byte| byte == b':').nth(2)
 }
 
 fn next_record<'a>(records: &mut Input<'a>) -> gimli::Result<(u32, u64, Input<'a>)> {

@@ -109,12 +109,30 @@ impl Store {
             let Some(identity) = key.identity else {
                 return self.find_unidentified(key).map(Arc::new);
             };
-            if let Some(binary) = self.by_identity.peek(&identity) {
-                return Ok(binary);
-            }
-            let binary = self.find(key, identity)?;
-            Ok(self.by_identity.get(&identity, || Arc::new(binary)))
+            let binary = match self.by_identity.peek(&identity) {
+                Some(binary) => binary,
+                None => {
+                    let binary = self.find(key, identity)?;
+                    self.by_identity.get(&identity, || Arc::new(binary))
+                }
+            };
+            Ok(self.renamed_twin(key, &binary).map_or(binary, Arc::new))
         })
+    }
+
+    /// GNU ld leaves symbol names out of the build-id, so two builds can share one and differ in
+    /// names. If so, the file that has been at the recorded path since the recording is the one.
+    fn renamed_twin(&self, key: &ObjectKey, found: &Binary) -> Option<Binary> {
+        let (path, names) = (
+            self.rooted(key.path.as_path()),
+            found.section(".strtab")?.data,
+        );
+        let suspect = self.options.recorded_at.is_some() && found.path() != Some(&path);
+        let unchanged = suspect && self.is_older(&path.metadata().ok()?);
+        let twin = unchanged.then(|| Binary::open(&path))?.ok()?;
+        let other_names = twin.section(".strtab")?.data;
+        let renamed = other_names.len() == names.len() && other_names != names;
+        (renamed && twin.build_id()? == found.build_id()?).then_some(twin)
     }
 
     fn find(&self, key: &ObjectKey, identity: Identity) -> Result<Binary, Unavailable> {
@@ -199,16 +217,20 @@ impl Store {
     }
 
     fn is_unchanged(&self, metadata: &Metadata, inode: Option<(u64, u64)>) -> bool {
+        let same_file = match inode {
+            Some((number, _)) if number != 0 => number == metadata.ino(),
+            _ => self.is_this_host(),
+        };
+        same_file && self.is_older(metadata)
+    }
+
+    /// Whether a file was last changed before the recording was.
+    fn is_older(&self, metadata: &Metadata) -> bool {
         // Unlike the modification time, the change time cannot be set back by `cp -p`.
+        let changed = (metadata.ctime(), metadata.ctime_nsec());
         let since_epoch = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).ok();
         let recorded = self.options.recorded_at.and_then(since_epoch);
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        let older =
-            recorded.is_none_or(|at| changed <= (at.as_secs() as i64, at.subsec_nanos().into()));
-        match inode {
-            Some((number, _)) if number != 0 => older && number == metadata.ino(),
-            _ => older && self.is_this_host(),
-        }
+        recorded.is_none_or(|at| changed <= (at.as_secs() as i64, at.subsec_nanos().into()))
     }
 
     fn is_this_host(&self) -> bool {

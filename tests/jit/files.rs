@@ -194,6 +194,33 @@ fn on_another_clock_only_addresses_that_were_never_reused_are_named() {
 }
 
 #[test]
+fn the_garbled_line_tables_of_node_20_are_read_by_their_stride() {
+    let scratch = Scratch::new();
+    let mut dump = dump(false, 0);
+    dump.truncate(40);
+    dump[16..20].copy_from_slice(&0xdead_beef_u32.to_le_bytes());
+    let longs = |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|n| n.to_le_bytes()));
+    let line = |address, line| [&longs(&[address, line])[..], b"\x19y\0\x7f\0"].concat();
+    let lines = [longs(&[0x1000, 2]), line(0x1040, 3), line(0x1050, 4)].concat();
+    let load = [
+        &longs(&[0, 0x1000, 0x1000, 32, 1])[..],
+        b"JS:*f a.js:1:9\0",
+        &[0; 32],
+    ]
+    .concat();
+    for (kind, body) in [(2, lines), (0, load)] {
+        dump.extend(
+            longs(&[kind | (16 + body.len() as u64) << 32, 1])
+                .into_iter()
+                .chain(body),
+        );
+    }
+    scratch.write("jit-7.dump", dump);
+    let (names, _) = names_at(&scratch, true, &[(0x100f, 2), (0x1010, 2)]);
+    assert_eq!(names, ["JS:*f a.js:1:9 a.js:3", "JS:*f a.js:1:9 a.js:4"]);
+}
+
+#[test]
 fn a_cut_dump_gives_its_whole_records_and_a_corrupt_one_no_panic() {
     let (scratch, whole) = (Scratch::new(), dump(false, 0));
     scratch.write("jit-7.dump", &whole[..whole.len() - 1]);

@@ -1,3 +1,4 @@
 //! Code that runtimes generate.
 
 mod files;
+mod runtimes;

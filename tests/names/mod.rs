@@ -6,4 +6,5 @@ mod debug_files;
 mod debuginfod;
 mod kernel;
 pub mod lookup;
+pub mod recorded;
 mod tables;
