@@ -94,7 +94,7 @@ pub fn until_nul(field: &[u8]) -> &[u8] {
 }
 
 /// An array of 64-bit words, decoded on access.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct Words<'a> {
     words: &'a [[u8; 8]],
     endian: Endian,
@@ -153,6 +153,12 @@ impl<'a> Words<'a> {
 
     pub fn endian(&self) -> Endian {
         self.endian
+    }
+}
+
+impl PartialEq for Words<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
     }
 }
 

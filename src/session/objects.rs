@@ -21,6 +21,8 @@ pub struct Objects {
     listed: FxHashMap<Name, Option<BuildId>>,
     /// For each path mapped without an id, its inode, or `None` if there were several.
     inodes: FxHashMap<Name, Option<u64>>,
+    /// The content hash of each file that was mapped under a stand-in.
+    pub(super) hashes: FxHashMap<BuildId, BuildId>,
     kernel: Option<(Name, BuildId)>,
     pub(super) jit_programs: FxHashMap<u32, ObjectId>,
     jit_maps: FxHashMap<u32, JitFile>,
@@ -39,6 +41,7 @@ impl Default for Objects {
             mapped: Interner::from_iter([unknown]),
             listed: FxHashMap::default(),
             inodes: FxHashMap::default(),
+            hashes: FxHashMap::default(),
             kernel: None,
             jit_programs: FxHashMap::default(),
             jit_maps: FxHashMap::default(),
@@ -92,7 +95,12 @@ impl Objects {
             _ if self.inodes.get(&key.path) == Some(&None) => None,
             _ => self.listed.get(&key.path).copied().flatten(),
         };
-        key.identity = key.identity.or(listed.map(Identity::BuildId));
+        key.identity = match key.identity {
+            Some(Identity::Content(id)) => {
+                Some(Identity::Content(*self.hashes.get(&id).unwrap_or(&id)))
+            }
+            identity => identity.or(listed.map(Identity::BuildId)),
+        };
         key
     }
 

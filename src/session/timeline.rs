@@ -152,6 +152,9 @@ impl Timeline {
             }
             Record::Fork { task, synthesized } => return Some(Change::Fork { task, synthesized }),
             Record::Exit(task) => return Some(Change::Exit(task)),
+            Record::Note(Note::Hashed { stand_in, hash }) => {
+                _ = self.objects.hashes.insert(stand_in, hash)
+            }
             Record::BuildId(ref entry) => self.objects.list_build_id(entry),
             Record::Cgroup { id, path } => _ = self.cgroups.insert(id, path.into()),
             Record::Note(Note::JitFile {

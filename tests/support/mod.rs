@@ -1,5 +1,7 @@
 //! A scratch folder in which tests compile programs and run commands.
 
+pub mod synthetic;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -100,3 +102,9 @@ pub fn perfs() -> Vec<String> {
 
 /// A prefix that runs a command as an ordinary user, when the tests run as root.
 pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+/// The lines of a report that are neither comments nor blank.
+pub fn rows(report: &str) -> Vec<String> {
+    let is_row = |line: &&str| !line.starts_with('#') && !line.trim().is_empty();
+    report.lines().filter(is_row).map(String::from).collect()
+}

@@ -1,0 +1,85 @@
+//! perf as the oracle, on recordings that it made.
+
+use std::collections::BTreeMap;
+
+use crate::support::{Scratch, perfs, rows};
+
+/// The period of each distinct set of the other cells.
+fn periods(text: &str) -> BTreeMap<Vec<String>, u64> {
+    let mut periods = BTreeMap::new();
+    for row in rows(text) {
+        let mut cells = row.split('|').map(|cell| cell.trim().to_owned());
+        let period: u64 = cells.next().unwrap().parse().unwrap();
+        *periods.entry(cells.collect()).or_default() += period;
+    }
+    periods
+}
+
+#[test]
+#[ignore = "needs root and perf"]
+fn totals_equal_those_of_the_perf_that_recorded() {
+    let scratch = Scratch::new();
+    scratch.build_spin("-fno-omit-frame-pointer");
+    for perf in perfs() {
+        for options in [
+            "-g",
+            "-z -g",
+            "--threads",
+            "-e '{cpu-clock,task-clock}:S'",
+            "-d -e page-faults -c 1",
+            "-a",
+        ] {
+            scratch.ok(&format!(
+                "rm -rf out; {perf} record -q {options} -o out sh -c './spin 40 & ./spin 40; wait'"
+            ));
+            let both = |options: &str| {
+                let line = format!(
+                    "report -i out --stdio --no-children --no-group -g none -t '|' {options}"
+                );
+                [
+                    scratch.ok(&format!("reperf {line}")),
+                    scratch.ok(&format!("{perf} {line}")),
+                ]
+                .map(|text| periods(&text))
+            };
+            let [ours, theirs] = both("-F period,comm,dso -s comm,dso");
+            assert!(!ours.is_empty());
+            assert_eq!(ours, theirs, "{perf} {options}");
+            let [ours, theirs] = both("-F period,sym -s sym").map(|mut periods| {
+                periods.retain(|cells, _| ["[.] leaf", "[.] mid"].contains(&cells[0].as_str()));
+                periods
+            });
+            assert_eq!(ours, theirs, "{perf} {options}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn call_graphs_are_laid_out_as_perf_does() {
+    let scratch = Scratch::new();
+    scratch.build_spin("-O0");
+    scratch.ok("perf record -q -e cpu-clock:u -g ./spin 200");
+    for perf in perfs() {
+        for options in [
+            "",
+            "--no-children",
+            "--no-children -g flat,5",
+            "-g folded,5,count",
+            "--no-children -g fractal,5,caller",
+        ] {
+            let line = format!(
+                "report --stdio --no-inline -s comm,sym --percent-limit 60 -g graph,5 {options}"
+            );
+            let [ours, theirs] = ["reperf", &perf].map(|tool| {
+                let lines = rows(&scratch.ok(&format!("{tool} {line}")));
+                lines
+                    .iter()
+                    .map(|line| line.trim_end_matches([' ', '-']).to_owned())
+                    .collect::<Vec<_>>()
+            });
+            assert!(ours.len() > 2);
+            assert_eq!(ours, theirs, "{perf} {options}");
+        }
+    }
+}
