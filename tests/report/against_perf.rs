@@ -59,7 +59,7 @@ fn totals_equal_those_of_the_perf_that_recorded() {
 fn call_graphs_are_laid_out_as_perf_does() {
     let scratch = Scratch::new();
     scratch.build_spin("-O0");
-    scratch.ok("perf record -q -e cpu-clock:u -g ./spin 200");
+    scratch.ok("perf record -q -o perf.data -e cpu-clock:u -g ./spin 200");
     for perf in perfs() {
         for options in [
             "",

@@ -118,7 +118,7 @@ fn memory_fields() {
 fn the_text_is_perfs() {
     let scratch = Scratch::new();
     scratch.build_spin("-O0");
-    scratch.ok("perf record -q -e cpu-clock:u -g ./spin 50");
+    scratch.ok("perf record -q -o perf.data -e cpu-clock:u -g ./spin 50");
     // Old and new perfs pad ids differently, and perf 6.1 prints offsets for addresses in stacks.
     let words = |text: String| -> Vec<String> {
         let own = text
