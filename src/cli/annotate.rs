@@ -139,7 +139,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
                         notices.extend(warnings);
                         shown = true;
                     }
-                    Err(why) => drop(missing.insert(why)),
+                    Err(why) => missing.extend([why]),
                 }
             }
         }
