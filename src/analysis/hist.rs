@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::sync::OnceLock;
 
+use rustc_hash::FxHashMap;
+
 use super::sort_key::SortKey;
 use super::trie::{NO_NODE, Trie};
 use crate::profile::{Entry, Profile, Query, Weight};
@@ -30,6 +32,9 @@ pub struct Row {
     /// The parts of `own.period` spent in each mode.
     pub kernel: u64,
     pub user: u64,
+    /// `own.period` and `children.period` weighed by latency, if the profile has that.
+    pub latency: u64,
+    pub children_latency: u64,
     /// The least distance from a stack's root, by which callers sort before their callees.
     pub depth: u32,
     entry_class: u32,
@@ -41,6 +46,8 @@ pub struct Hist {
     pub options: HistOptions,
     /// What shares are taken of.
     pub total: Weight,
+    /// What shares of latency are taken of.
+    pub latency_total: Weight,
     /// In no meaningful order.
     pub rows: Vec<Row>,
     pub(super) trie: Trie,
@@ -80,6 +87,30 @@ impl Hist {
         options: HistOptions,
         keep: impl Fn(&Entry) -> bool,
     ) -> Self {
+        let mut hist = Self::of_periods(profile, event, options, &keep);
+        if let Some(twin) = profile.latency_of(event) {
+            hist.add_latency(&Self::of_periods(profile, twin, hist.options.clone(), &keep));
+        }
+        hist
+    }
+
+    fn add_latency(&mut self, twin: &Self) {
+        let rows: FxHashMap<_, _> = (0..self.rows.len()).map(|row| (self.values(row), row)).collect();
+        for (index, weighed) in twin.rows.iter().enumerate() {
+            if let Some(&row) = rows.get(&twin.values(index)) {
+                self.rows[row].latency = weighed.own.period;
+                self.rows[row].children_latency = weighed.children.period;
+            }
+        }
+        self.latency_total = twin.total;
+    }
+
+    fn of_periods(
+        profile: &Profile,
+        event: usize,
+        options: HistOptions,
+        keep: impl Fn(&Entry) -> bool,
+    ) -> Self {
         let trie = Trie::build(profile, event, &options, keep);
         let (rows, row_of_node) = tally_rows(&trie, options.children);
         let same_kind = |index: usize| {
@@ -92,6 +123,7 @@ impl Hist {
         let columns = (0..options.keys.len()).map(same_kind).collect();
         Self {
             total: profile.events[event].total,
+            latency_total: Weight::default(),
             rows,
             trie,
             row_of_node,

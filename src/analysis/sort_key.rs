@@ -79,6 +79,7 @@ const KEYS: &[SortKey] = {
         key("srcline", "Source:Line", Frame(Line)),
         key("srcfile", "Source File", Frame(File)),
         key("cpu", "CPU", Value(D::Cpu, Cpu)),
+        key("parallelism", "Parallelism", Value(D::Parallelism, Number)),
         key("cmdline", "Command Line", Value(D::CommandLine, Text)),
         key("cgroup", "Cgroup", Value(D::Cgroup, Text)),
         key("trace", "Trace output", Value(D::Trace, Text)),

@@ -16,6 +16,8 @@ const PARALLEL_SORT_LINES: usize = 4096;
 pub enum Metric {
     Overhead,
     Children,
+    Latency,
+    ChildrenLatency,
     Kernel,
     User,
     Samples,
@@ -57,9 +59,11 @@ pub struct Line<'a> {
 }
 
 impl Metric {
-    const NAMED: [(&str, Self); 6] = [
+    const NAMED: [(&str, Self); 8] = [
         ("overhead", Self::Overhead),
         ("overhead_children", Self::Children),
+        ("latency", Self::Latency),
+        ("latency_children", Self::ChildrenLatency),
         ("overhead_sys", Self::Kernel),
         ("overhead_us", Self::User),
         ("sample", Self::Samples),
@@ -71,10 +75,16 @@ impl Metric {
         match self {
             Self::Overhead | Self::Period => row.own.period,
             Self::Children => row.children.period,
+            Self::Latency => row.latency,
+            Self::ChildrenLatency => row.children_latency,
             Self::Kernel => row.kernel,
             Self::User => row.user,
             Self::Samples => row.own.samples,
         }
+    }
+
+    pub fn is_latency(self) -> bool {
+        matches!(self, Self::Latency | Self::ChildrenLatency)
     }
 
     /// Whether it is shown as a share of the event's total.
@@ -137,7 +147,8 @@ impl Table {
                     ranks.extend(keys.iter().position(|known| *known == key).map(Rank::Key))
                 }
             }
-            ranks.extend((field == Field::Metric(Metric::Children)).then_some(Rank::Depth));
+            let of_children = matches!(field, Field::Metric(Metric::Children | Metric::ChildrenLatency));
+            ranks.extend(of_children.then_some(Rank::Depth));
         }
         let mut lines: Vec<(u64, u32)> = (0..self.rows.len() / hists.len())
             .map(|line| (0, line as u32))
@@ -191,8 +202,9 @@ impl Table {
     pub fn limit(&mut self, percent: f64) {
         let mut order = std::mem::take(&mut self.order);
         order.retain(|&line| {
-            self.unordered(line)
-                .shares(Metric::Children)
+            let line = self.unordered(line);
+            line.shares(Metric::Children)
+                .chain(line.shares(Metric::ChildrenLatency))
                 .any(|share| share >= percent)
         });
         self.order = order;
@@ -257,7 +269,10 @@ impl<'a> Line<'a> {
     pub fn shares(&self, metric: Metric) -> impl Iterator<Item = f64> + use<'a> {
         self.metrics(metric)
             .zip(self.hists)
-            .map(|(period, hist)| hist.total.percent(period))
+            .map(move |(period, hist)| match metric.is_latency() {
+                true => hist.latency_total.percent(period),
+                false => hist.total.percent(period),
+            })
     }
 
     /// Its value for the key at `index` of the options.

@@ -45,9 +45,28 @@ pub enum FunctionKind {
     Nameless,
     /// A single address about which nothing is known.
     Address,
-    /// Stands for the missing callers of a cut stack.
+    /// Stands for the missing callers of a cut stack, or for a stack that is unknown.
     Cut,
+    /// Says why a thread is not running.
+    Wait,
 }
+
+/// A frame that is no code.
+#[derive(Clone, Copy)]
+pub(super) enum Pseudo {
+    Cut,
+    UnknownStack,
+    Blocked,
+    Preempted,
+}
+
+/// In the order of [`Pseudo`].
+const PSEUDO_FUNCTIONS: [(FunctionKind, &str); 4] = [
+    (FunctionKind::Cut, "[stack cut]"),
+    (FunctionKind::Cut, "[stack unknown]"),
+    (FunctionKind::Wait, "[blocked]"),
+    (FunctionKind::Wait, "[preempted]"),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
@@ -93,14 +112,19 @@ impl LocationId {
 }
 
 impl Location {
-    /// What [`LocationId::CUT`] stands for. No address gives it.
-    pub(super) const CUT: Self = Self {
-        object: Objects::UNKNOWN,
-        offset: 0,
-        epoch: u32::MAX,
-        mode: CpuMode::User,
-        is_return: false,
-    };
+    /// What [`LocationId::CUT`] stands for.
+    pub(super) const CUT: Self = Self::pseudo(Pseudo::Cut);
+
+    /// A location that no address gives.
+    pub(super) const fn pseudo(which: Pseudo) -> Self {
+        Self {
+            object: Objects::UNKNOWN,
+            offset: 0,
+            epoch: u32::MAX - which as u32,
+            mode: CpuMode::User,
+            is_return: false,
+        }
+    }
 
     /// The byte whose function and line are meant: for a return address, the last of its call.
     pub fn place(&self) -> Place {
@@ -234,7 +258,7 @@ impl Code {
                 function.text(),
                 offset.wrapping_sub(function.start)
             ),
-            FunctionKind::Cut => function.text().into_owned(),
+            FunctionKind::Cut | FunctionKind::Wait => function.text().into_owned(),
             _ => format!("{offset:#018x}"),
         }
     }
@@ -382,9 +406,9 @@ impl Code {
                     }),
                 }));
                 if found.is_empty() {
-                    let (kind, name) = match id {
-                        LocationId::CUT => (FunctionKind::Cut, Some("[stack cut]".into())),
-                        _ => (FunctionKind::Address, None),
+                    let (kind, name) = match PSEUDO_FUNCTIONS.get(!location.epoch as usize) {
+                        Some(&(kind, name)) => (kind, Some(name.into())),
+                        None => (FunctionKind::Address, None),
                     };
                     let (mode, start) = (location.mode, location.offset);
                     let function = intern(Function {

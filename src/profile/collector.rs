@@ -4,19 +4,21 @@ use std::io;
 use std::sync::{Mutex, PoisonError};
 
 use super::code::LocationId;
+use super::derived::{Derivation, Share};
 use super::entries::{Entry, EventProfile, Key, Tick, Weight};
 use super::query::{Dimension, Query};
 use super::reader::Reader;
 use super::walker::{Walker, WalkerCache};
 use crate::base::{Interner, Name, parallel};
-use crate::format::Branch;
-use crate::session::{Chunk, Hit, Item};
+use crate::format::{Branch, Sample, SampleId};
+use crate::session::{Chunk, Hit, Item, Moment};
 
 /// Gathers the samples of any number of windows.
 pub struct Collector {
     query: Query,
     workers: Vec<Worker>,
     texts: Mutex<Interner<Name>>,
+    derivation: Option<Derivation>,
 }
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ struct Pass<'a> {
     reader: &'a Reader,
     query: &'a Query,
     texts: &'a Mutex<Interner<Name>>,
+    derivation: Option<&'a Derivation>,
+    shares: Vec<Share>,
     walker: Walker<'a>,
     events: &'a mut [EventProfile],
     key: Key,
@@ -56,7 +60,20 @@ impl Collector {
             query,
             workers,
             texts: Mutex::default(),
+            derivation: None,
         }
+    }
+
+    /// Reads the switch records, if the query or the recording calls for derived events.
+    /// `chunks` are the whole recording.
+    pub(super) fn derive(&mut self, reader: &Reader, chunks: &[Chunk]) -> io::Result<()> {
+        self.derivation = Derivation::new(reader, &self.query, chunks)?;
+        Ok(())
+    }
+
+    fn event_count(&self, reader: &Reader) -> usize {
+        let derivation = self.derivation.as_ref();
+        derivation.map_or(reader.recording().events.len(), Derivation::event_count)
     }
 
     pub fn query(&self) -> &Query {
@@ -70,25 +87,31 @@ impl Collector {
         chunks: &[Chunk],
         progress: &(dyn Fn(usize) + Sync),
     ) -> io::Result<()> {
-        let recording = reader.recording();
+        let (recording, event_count) = (reader.recording(), self.event_count(reader));
         let outcomes = parallel::map_with(&mut self.workers, chunks.len(), |worker, index| {
             worker
                 .events
-                .resize_with(recording.events.len(), EventProfile::default);
+                .resize_with(event_count, EventProfile::default);
             let mut pass = Pass {
                 reader,
                 query: &self.query,
                 texts: &self.texts,
+                derivation: self.derivation.as_ref(),
+                shares: Vec::new(),
                 walker: Walker::new(reader, &mut worker.cache),
                 events: &mut worker.events,
                 key: Key::default(),
                 run: recording.tally.sample_times.unwrap_or_default(),
                 task: None,
             };
-            reader.session().visit(&chunks[index], |item, _| {
-                if let Item::Hit(hit) = item {
-                    pass.add(&hit);
+            reader.session().visit(&chunks[index], |item, _| match (item, pass.derivation) {
+                (Item::Hit(hit), None) => pass.add(&hit),
+                (Item::Hit(hit), Some(derivation)) => {
+                    derivation.share_sample(pass.query, &hit, &mut pass.shares);
+                    pass.add_shares(derivation, &hit, None);
                 }
+                (Item::Other { id, moment }, Some(derivation)) => pass.add_unsampled(derivation, id, moment),
+                (Item::Other { .. }, None) => {}
             })?;
             progress(chunks[index].size());
             Ok(())
@@ -99,7 +122,7 @@ impl Collector {
     /// Hands over what has been gathered, one profile for each event, with the texts that their
     /// values index. Gathering may go on afterwards, from nothing, and texts keep their numbers.
     pub fn take(&mut self, reader: &mut Reader) -> (Vec<EventProfile>, Vec<Name>) {
-        let mut events = vec![EventProfile::default(); reader.recording().events.len()];
+        let mut events = vec![EventProfile::default(); self.event_count(reader)];
         for worker in &mut self.workers {
             events
                 .iter_mut()
@@ -121,11 +144,16 @@ impl Collector {
                 .any(|location| filter.selects_code(code, location))
         };
         for (index, event) in events.iter_mut().enumerate() {
-            event.name = reader.event_name(index);
+            if index < reader.recording().events.len() {
+                event.name = reader.event_name(index);
+            }
             event.settle(selected);
             if self.query.relative {
                 event.total = event.entries().map(|entry| entry.weight).sum();
             }
+        }
+        if let Some(derivation) = &self.derivation {
+            derivation.describe(reader, &mut events);
         }
         let texts = self.texts.get_mut().unwrap_or_else(PoisonError::into_inner);
         (events, texts.iter().cloned().collect())
@@ -138,13 +166,7 @@ impl Pass<'_> {
         if !self.query.filter.covers(&hit.sample.id, self.run) {
             return;
         }
-        if self.walker.enter(hit) || self.task.is_none() {
-            let selected = self.query.filter.selects(self.walker.view());
-            self.task = Some(Task {
-                selected,
-                ..Task::default()
-            });
-        }
+        self.enter(hit);
         if !self.query.branches {
             let attr = &self.reader.recording().events[hit.sampler].attr;
             let period = if self.query.by_weight {
@@ -160,28 +182,63 @@ impl Pass<'_> {
     }
 
     #[inline]
+    fn enter(&mut self, hit: &Hit) {
+        if self.walker.enter(hit) || self.task.is_none() {
+            let selected = self.query.filter.selects(self.walker.view());
+            self.task = Some(Task {
+                selected,
+                ..Task::default()
+            });
+        }
+    }
+
+    /// Adds the wait that a switch record starts, if no sample holds its stack.
+    fn add_unsampled(&mut self, derivation: &Derivation, id: SampleId, moment: Moment) {
+        derivation.share_wait(self.query, &id, moment.position, &mut self.shares);
+        let sample = &Sample { id, ..Sample::default() };
+        let hit = Hit { event: 0, period: 0, sampler: 0, sample, moment };
+        self.add_shares(derivation, &hit, Some(derivation.unknown_stack()));
+    }
+
+    /// Adds the pending shares under the sample's stack, or under `stand_in`.
+    fn add_shares(&mut self, derivation: &Derivation, hit: &Hit, stand_in: Option<LocationId>) {
+        if self.shares.is_empty() {
+            return;
+        }
+        self.enter(hit);
+        let (levels, time) = (&self.query.parallelism, hit.sample.id.time);
+        let selected = self.task.is_some_and(|task| task.selected)
+            && (levels.is_empty() || levels.contains(derivation.schedule.parallelism(time) as u32));
+        if selected {
+            self.make_key(hit, None, stand_in);
+        }
+        for Share { event, period, time, state } in self.shares.drain(..) {
+            let (event, weight) = (&mut self.events[event], Weight { samples: 1, period });
+            event.total += weight;
+            if !selected {
+                continue;
+            }
+            let with_state = state.map(|state| {
+                let (values, stack) = self.key.0.split_at(self.key.leaf_index());
+                [values, &[state.0], if self.query.stacks { stack } else { &[] }].concat()
+            });
+            let key = with_state.as_ref().unwrap_or(&self.key.0);
+            let entry = event.add(key, weight, hit.moment.position);
+            if self.query.ticks {
+                event.ticks.push(Tick { time, entry, period });
+            }
+        }
+    }
+
+    #[inline]
     fn add_entry(&mut self, hit: &Hit, branch: Option<Branch>, period: u64, position: u64) {
         let (sample, weight) = (hit.sample, Weight { samples: 1, period });
         self.events[hit.event].total += weight;
         if !self.task.is_some_and(|task| task.selected) {
             return;
         }
-        self.key.begin(sample.mode(), self.query.dimensions.len());
-        for &dimension in &self.query.dimensions {
-            let value = self.value(dimension, hit, branch);
-            self.key.push_value(value);
-        }
-        if let Some(branch) = branch {
-            self.key.0.push(self.walker.locate_anywhere(branch.to).0);
-        } else {
-            let limit = if self.query.stacks {
-                self.query.max_stack
-            } else {
-                Some(0)
-            };
-            let walk = self.walker.walk_up_to(hit, limit, &mut self.key.0);
-            self.key.set_walk(walk);
-        }
+        let target = branch.map(|branch| self.walker.locate_anywhere(branch.to));
+        self.make_key(hit, branch, target);
         let event = &mut self.events[hit.event];
         let entry = event.add(&self.key.0, weight, position);
         if self.query.ticks {
@@ -191,6 +248,26 @@ impl Pass<'_> {
                 period,
             });
         }
+    }
+
+    /// `stand_in` takes the place of the sample's stack.
+    #[inline]
+    fn make_key(&mut self, hit: &Hit, branch: Option<Branch>, stand_in: Option<LocationId>) {
+        self.key.begin(hit.sample.mode(), self.query.dimensions.len());
+        for &dimension in &self.query.dimensions {
+            let value = self.value(dimension, hit, branch);
+            self.key.push_value(value);
+        }
+        if let Some(location) = stand_in {
+            return self.key.0.push(location.0);
+        }
+        let limit = if self.query.stacks {
+            self.query.max_stack
+        } else {
+            Some(0)
+        };
+        let walk = self.walker.walk_up_to(hit, limit, &mut self.key.0);
+        self.key.set_walk(walk);
     }
 
     #[inline]
@@ -249,6 +326,9 @@ impl Pass<'_> {
             (Dimension::Pid, _) => sample.id.pid.into(),
             (Dimension::Tid, _) => sample.id.tid.into(),
             (Dimension::Cpu, _) => sample.id.cpu.into(),
+            (Dimension::Parallelism, _) => self
+                .derivation
+                .map_or(1, |derivation| derivation.schedule.parallelism(sample.id.time)),
             (Dimension::Time(quantum), _) => sample.id.time - sample.id.time % quantum.max(1),
             (Dimension::DataAddress, _) => sample.addr,
             (Dimension::DataLocation, _) => self.walker.locate_anywhere(sample.addr).0.into(),

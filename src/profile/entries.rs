@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 
 use super::code::{Code, FrameId, LocationId};
+use super::derived::Origin;
 use super::walker::Walk;
 use crate::base::{CpuMode, Name, SliceTable, StopReason};
 
@@ -61,6 +62,9 @@ pub struct Tick {
 #[derive(Clone, Debug, Default)]
 pub struct EventProfile {
     pub name: Name,
+    pub origin: Origin,
+    /// What the reader should know about how it was derived.
+    pub notices: Vec<String>,
     /// Includes the samples of tasks that the filter left out.
     pub total: Weight,
     /// In time order, if the query asked for them.
@@ -103,6 +107,11 @@ impl Key {
     #[inline]
     pub fn push_value(&mut self, value: u64) {
         self.0.extend([value as u32, (value >> 32) as u32]);
+    }
+
+    /// Where its locations start.
+    pub fn leaf_index(&self) -> usize {
+        1 + 2 * usize::from((self.0[0] >> 16) as u8)
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Which samples count.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 
 use super::code::{Code, LocationId};
@@ -31,6 +31,24 @@ impl SampleFilter {
         let within = |range: &TimeRange| range.nanoseconds(run).contains(&id.time);
         (self.cpus.is_empty() || self.cpus.contains(id.cpu))
             && (self.times.0.is_empty() || self.times.0.iter().any(within))
+    }
+
+    /// The parts that count of a span of time that began on `cpu`, in order and apart.
+    pub(super) fn clip(&self, cpu: u32, span: Range<u64>, run: (u64, u64)) -> Vec<Range<u64>> {
+        if !self.cpus.is_empty() && !self.cpus.contains(cpu) {
+            return Vec::new();
+        } else if self.times.is_empty() {
+            return vec![span];
+        }
+        let mut ranges: Vec<_> = self.times.0.iter().map(|range| range.nanoseconds(run)).collect();
+        ranges.sort_by_key(|range| *range.start());
+        let mut done = span.start;
+        let part = |range: &RangeInclusive<u64>| {
+            let part = done.max(*range.start())..span.end.min(range.end().saturating_add(1));
+            done = done.max(part.end);
+            (!part.is_empty()).then_some(part)
+        };
+        ranges.iter().filter_map(part).collect()
     }
 
     #[inline]

@@ -12,8 +12,10 @@
 //! # Ok::<(), reperf::session::Error>(())
 //! ```
 
+mod choice;
 mod code;
 mod collector;
+mod derived;
 mod entries;
 mod filter;
 mod hits;
@@ -21,12 +23,14 @@ mod notices;
 mod ordered;
 mod query;
 mod reader;
+mod schedule;
 mod walker;
 
 pub use code::{
     Code, DsoId, Frame, FrameId, Function, FunctionId, FunctionKind, Location, LocationId, Object,
 };
 pub use collector::Collector;
+pub use derived::{Origin, TIME_EVENTS};
 pub use entries::{Entry, EventProfile, Tick, Weight};
 pub use filter::{SampleFilter, TimeRangeError, TimeRanges};
 pub use ordered::{Cursor, CursorOptions, SampleStep, Step};
@@ -38,7 +42,7 @@ use crate::base::Name;
 use crate::session::{self, Recording};
 
 pub struct Profile {
-    /// One for each of the recording's events, in its order.
+    /// One for each of the recording's events, in its order, then the derived ones.
     pub events: Vec<EventProfile>,
     pub query: Query,
     /// What the values of text dimensions index. The numbering must never order any output.
@@ -53,14 +57,17 @@ impl Profile {
         query: Query,
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<Self, session::Error> {
-        if query.filter.times.are_relative() {
+        let has_switches = reader.recording().has_switches();
+        if query.filter.times.are_relative() || has_switches {
             reader.session_mut().hold_all();
         }
         let mut collector = Collector::new(query.clone());
         while let Some(window) = reader.next_window()? {
-            collector
-                .add(&reader, &window.chunks, progress)
-                .map_err(|error| reader.session().error(error))?;
+            let failed = |error| reader.session().error(error);
+            if has_switches {
+                collector.derive(&reader, &window.chunks).map_err(failed)?;
+            }
+            collector.add(&reader, &window.chunks, progress).map_err(failed)?;
         }
         let (events, texts) = collector.take(&mut reader);
         Ok(Self {
@@ -91,14 +98,5 @@ impl Profile {
     /// The text that a value of a text dimension stands for.
     pub fn text(&self, value: u64) -> &Name {
         &self.texts[value as usize]
-    }
-
-    /// The event with the most samples, on which a view of one event opens.
-    pub fn busiest_event(&self) -> Option<usize> {
-        let samples = |&index: &usize| self.events[index].total.samples;
-        (0..self.events.len())
-            .rev()
-            .max_by_key(samples)
-            .filter(|index| samples(index) > 0)
     }
 }

@@ -25,6 +25,7 @@ impl Profile {
             notices.extend(self.unnamed(busiest));
         }
         notices.extend(self.cut());
+        notices.extend(self.events.iter().flat_map(|event| event.notices.clone()));
         notices
     }
 
@@ -73,7 +74,8 @@ impl Profile {
 
     fn cut(&self) -> Vec<String> {
         let mut samples = [0; StopReason::ALL.len()];
-        for entry in self.events.iter().flat_map(|event| event.entries()) {
+        let recorded = &self.events[..self.recording().events.len()];
+        for entry in recorded.iter().flat_map(|event| event.entries()) {
             samples[entry.stop() as usize] += entry.weight.samples;
         }
         let all: u64 = samples.iter().sum();

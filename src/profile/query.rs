@@ -1,6 +1,7 @@
 //! What to keep of each sample. The less is kept, the more samples share an entry.
 
 use super::filter::SampleFilter;
+use crate::base::CpuSet;
 use crate::symbols::Detail;
 
 #[derive(Clone, Debug, Default)]
@@ -20,9 +21,21 @@ pub struct Query {
     pub relative: bool,
     /// Also list each sample with its time. Memory then follows the number of samples.
     pub ticks: bool,
+    /// Derive waiting and wall-clock time, even if the recording was not made for that.
+    pub waits: bool,
+    /// Also weigh each event's samples by the inverse of parallelism.
+    pub latency: bool,
+    /// Only samples taken while this many threads ran; empty for all. Others stay in the totals.
+    pub parallelism: CpuSet,
 }
 
 impl Query {
+    pub fn needs_parallelism(&self) -> bool {
+        self.latency
+            || !self.parallelism.is_empty()
+            || self.dimensions.contains(&Dimension::Parallelism)
+    }
+
     /// Adds a dimension, unless it is already kept.
     pub fn keep(&mut self, dimension: Dimension) {
         if !self.dimensions.contains(&dimension) {
@@ -43,6 +56,8 @@ pub enum Dimension {
     /// A text: the same for the thread's process.
     Process,
     Cpu,
+    /// The number of threads that were on a CPU.
+    Parallelism,
     /// The sampled address as the process saw it.
     Ip,
     /// A text: the process's arguments, or its comm where they were not recorded.

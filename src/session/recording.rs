@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::base::Arch;
-use crate::format::{Endian, EventTable, Features, FileHeader, Malformed, RawRecord, SampleId};
+use crate::format::{Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
@@ -39,6 +39,10 @@ pub struct Tally {
     pub aux_bytes: u64,
     /// Our recorder began it and has not ended it.
     pub unfinished: bool,
+    /// It was recorded with `--off-cpu`.
+    pub off_cpu: bool,
+    /// When our recorder stopped sampling.
+    pub stopped: Option<u64>,
     /// The first damage found.
     pub damage: Option<Damage>,
 }
@@ -72,6 +76,11 @@ impl Recording {
             .arch
             .as_ref()
             .map_or(Arch::host(), |arch| Arch::from_machine(arch))
+    }
+
+    /// Whether it says when threads came onto and left CPUs.
+    pub fn has_switches(&self) -> bool {
+        self.events.iter().any(|event| event.attr.has(Flag::ContextSwitch))
     }
 
     /// Who, when and where, for a record other than a sample.

@@ -270,6 +270,8 @@ impl Scanner {
                 self.horizon = std::mem::replace(&mut self.newest_at_marker, self.newest);
             }
             Record::Note(Note::Begin) => tally.unfinished = true,
+            Record::Note(Note::OffCpu) => tally.off_cpu = true,
+            Record::Note(Note::Stopped { time }) => tally.stopped = Some(time),
             Record::Note(Note::End) => tally.unfinished = false,
             _ => {}
         }

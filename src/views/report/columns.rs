@@ -186,6 +186,7 @@ fn metric_header(metric: Metric, children: bool) -> &'static str {
         Metric::Overhead if children => "Self",
         Metric::Overhead => "Overhead",
         Metric::Children => "Children",
+        Metric::Latency | Metric::ChildrenLatency => "Latency",
         Metric::Kernel => "sys",
         Metric::User => "usr",
         Metric::Samples => "Samples",

@@ -43,7 +43,7 @@ impl EventGroup {
     /// The events that have samples: alone, in their recorded groups, or all in one.
     pub fn all(profile: &Profile, grouped: Option<bool>) -> Vec<Self> {
         let recorded = &profile.recording().features.groups;
-        let is_dummy = |event: usize| profile.recording().events[event].attr.is_dummy();
+        let is_dummy = |event: usize| profile.attr(event).is_dummy();
         let (mut groups, mut next, count) = (Vec::new(), 0, profile.events.len());
         while next < count {
             let group = recorded
@@ -58,6 +58,7 @@ impl EventGroup {
             next = members.end;
             let has_samples = |event: &usize| profile.events[*event].total.samples > 0;
             let events: Vec<usize> = members
+                .filter(|&event| profile.is_shown(event))
                 .filter(|event| has_samples(event) || !is_dummy(*event))
                 .collect();
             if events.iter().any(has_samples) {
@@ -69,6 +70,10 @@ impl EventGroup {
             }
         }
         groups
+    }
+
+    pub fn alone(profile: &Profile, event: usize) -> Self {
+        Self::named(profile, vec![event], None)
     }
 
     fn named(profile: &Profile, events: Vec<usize>, title: Option<&Name>) -> Self {
@@ -126,7 +131,7 @@ pub fn write(
         }
         let graph = layout
             .graph
-            .filter(|_| has_stacks(&profile.recording().events[group.events[0]].attr));
+            .filter(|_| has_stacks(profile.attr(group.events[0])));
         if layout.hierarchy {
             hierarchy::write(out, profile, &group.events, layout, graph)?;
         } else {
