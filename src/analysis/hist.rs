@@ -89,13 +89,20 @@ impl Hist {
     ) -> Self {
         let mut hist = Self::of_periods(profile, event, options, &keep);
         if let Some(twin) = profile.latency_of(event) {
-            hist.add_latency(&Self::of_periods(profile, twin, hist.options.clone(), &keep));
+            hist.add_latency(&Self::of_periods(
+                profile,
+                twin,
+                hist.options.clone(),
+                &keep,
+            ));
         }
         hist
     }
 
     fn add_latency(&mut self, twin: &Self) {
-        let rows: FxHashMap<_, _> = (0..self.rows.len()).map(|row| (self.values(row), row)).collect();
+        let rows: FxHashMap<_, _> = (0..self.rows.len())
+            .map(|row| (self.values(row), row))
+            .collect();
         for (index, weighed) in twin.rows.iter().enumerate() {
             if let Some(&row) = rows.get(&twin.values(index)) {
                 self.rows[row].latency = weighed.own.period;

@@ -147,7 +147,10 @@ impl Table {
                     ranks.extend(keys.iter().position(|known| *known == key).map(Rank::Key))
                 }
             }
-            let of_children = matches!(field, Field::Metric(Metric::Children | Metric::ChildrenLatency));
+            let of_children = matches!(
+                field,
+                Field::Metric(Metric::Children | Metric::ChildrenLatency)
+            );
             ranks.extend(of_children.then_some(Rank::Depth));
         }
         let mut lines: Vec<(u64, u32)> = (0..self.rows.len() / hists.len())

@@ -4,6 +4,7 @@ mod input;
 mod output;
 mod selectors;
 mod status;
+mod weighing;
 
 mod annotate;
 mod archive;

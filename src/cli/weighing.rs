@@ -78,6 +78,8 @@ pub fn events_named(profile: &Profile, name: &str) -> anyhow::Result<Vec<usize>>
 
 /// The names of events, with commas between them.
 pub fn list(profile: &Profile, events: impl IntoIterator<Item = usize>) -> String {
-    let names = events.into_iter().map(|event| profile.events[event].name.text());
+    let names = events
+        .into_iter()
+        .map(|event| profile.events[event].name.text());
     names.collect::<Vec<_>>().join(", ")
 }

@@ -32,6 +32,8 @@ pub enum Note {
     /// Mappings with the content identity `stand_in` are of the file whose hash is `hash`.
     /// A large file is hashed only once it is hit, which is after its mapping was written.
     Hashed { stand_in: BuildId, hash: BuildId },
+    /// The switch records are there to show waiting time.
+    OffCpu,
 }
 
 impl Note {
@@ -70,6 +72,7 @@ impl Note {
                     hash: id()?,
                 }
             }
+            8 => Self::OffCpu,
             _ => return Ok(None),
         }))
     }
@@ -80,6 +83,7 @@ impl Note {
         match self {
             Self::Begin => w.u32(1).u32(0),
             Self::End => w.u32(2).u32(0),
+            Self::OffCpu => w.u32(8).u32(0),
             Self::JitFile {
                 pid,
                 dump,

@@ -21,14 +21,19 @@ impl Profile {
 
     /// Whether views offer an event without being asked for it by name.
     pub fn is_shown(&self, event: usize) -> bool {
-        matches!(self.events[event].origin, Origin::Recorded | Origin::Time(_))
+        matches!(
+            self.events[event].origin,
+            Origin::Recorded | Origin::Time(_)
+        )
     }
 
     /// The events that views offer: those that are shown and have samples.
     pub fn shown_events(&self) -> Vec<usize> {
         let has_samples = |event: usize| self.events[event].total.samples > 0;
         let events = 0..self.events.len();
-        events.filter(|&event| self.is_shown(event) && has_samples(event)).collect()
+        events
+            .filter(|&event| self.is_shown(event) && has_samples(event))
+            .collect()
     }
 
     /// The event on which a view of one event opens: wall-clock time if waits were recorded, and
@@ -45,7 +50,9 @@ impl Profile {
     pub fn events_named(&self, name: &str) -> Vec<usize> {
         let all = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
             let events = 0..self.events.len();
-            events.filter(|&event| test(&self.events[event].name.text())).collect()
+            events
+                .filter(|&event| test(&self.events[event].name.text()))
+                .collect()
         };
         let mut found = all(&|known| known == name);
         if found.is_empty() {
@@ -85,7 +92,12 @@ mod tests {
 
     #[test]
     fn modifiers_and_hybrid_pmus_do_not_tell_events_apart() {
-        for name in ["cycles", "cycles:Pu", "cycles/period=9/", "cpu_core/cycles/u"] {
+        for name in [
+            "cycles",
+            "cycles:Pu",
+            "cycles/period=9/",
+            "cpu_core/cycles/u",
+        ] {
             assert_eq!(plain(name), "cycles");
         }
         for name in ["sched:sched_switch", "cpu/event=0x3c/", "msr/tsc/"] {

@@ -104,15 +104,19 @@ impl Collector {
                 run: recording.tally.sample_times.unwrap_or_default(),
                 task: None,
             };
-            reader.session().visit(&chunks[index], |item, _| match (item, pass.derivation) {
-                (Item::Hit(hit), None) => pass.add(&hit),
-                (Item::Hit(hit), Some(derivation)) => {
-                    derivation.share_sample(pass.query, &hit, &mut pass.shares);
-                    pass.add_shares(derivation, &hit, None);
-                }
-                (Item::Other { id, moment }, Some(derivation)) => pass.add_unsampled(derivation, id, moment),
-                (Item::Other { .. }, None) => {}
-            })?;
+            reader
+                .session()
+                .visit(&chunks[index], |item, _| match (item, pass.derivation) {
+                    (Item::Hit(hit), None) => pass.add(&hit),
+                    (Item::Hit(hit), Some(derivation)) => {
+                        derivation.share_sample(pass.query, &hit, &mut pass.shares);
+                        pass.add_shares(derivation, &hit, None);
+                    }
+                    (Item::Other { id, moment }, Some(derivation)) => {
+                        pass.add_unsampled(derivation, id, moment)
+                    }
+                    (Item::Other { .. }, None) => {}
+                })?;
             progress(chunks[index].size());
             Ok(())
         });
@@ -195,8 +199,17 @@ impl Pass<'_> {
     /// Adds the wait that a switch record starts, if no sample holds its stack.
     fn add_unsampled(&mut self, derivation: &Derivation, id: SampleId, moment: Moment) {
         derivation.share_wait(self.query, &id, moment.position, &mut self.shares);
-        let sample = &Sample { id, ..Sample::default() };
-        let hit = Hit { event: 0, period: 0, sampler: 0, sample, moment };
+        let sample = &Sample {
+            id,
+            ..Sample::default()
+        };
+        let hit = Hit {
+            event: 0,
+            period: 0,
+            sampler: 0,
+            sample,
+            moment,
+        };
         self.add_shares(derivation, &hit, Some(derivation.unknown_stack()));
     }
 
@@ -212,7 +225,13 @@ impl Pass<'_> {
         if selected {
             self.make_key(hit, None, stand_in);
         }
-        for Share { event, period, time, state } in self.shares.drain(..) {
+        for Share {
+            event,
+            period,
+            time,
+            state,
+        } in self.shares.drain(..)
+        {
             let (event, weight) = (&mut self.events[event], Weight { samples: 1, period });
             event.total += weight;
             if !selected {
@@ -220,12 +239,21 @@ impl Pass<'_> {
             }
             let with_state = state.map(|state| {
                 let (values, stack) = self.key.0.split_at(self.key.leaf_index());
-                [values, &[state.0], if self.query.stacks { stack } else { &[] }].concat()
+                [
+                    values,
+                    &[state.0],
+                    if self.query.stacks { stack } else { &[] },
+                ]
+                .concat()
             });
             let key = with_state.as_ref().unwrap_or(&self.key.0);
             let entry = event.add(key, weight, hit.moment.position);
             if self.query.ticks {
-                event.ticks.push(Tick { time, entry, period });
+                event.ticks.push(Tick {
+                    time,
+                    entry,
+                    period,
+                });
             }
         }
     }
@@ -253,7 +281,8 @@ impl Pass<'_> {
     /// `stand_in` takes the place of the sample's stack.
     #[inline]
     fn make_key(&mut self, hit: &Hit, branch: Option<Branch>, stand_in: Option<LocationId>) {
-        self.key.begin(hit.sample.mode(), self.query.dimensions.len());
+        self.key
+            .begin(hit.sample.mode(), self.query.dimensions.len());
         for &dimension in &self.query.dimensions {
             let value = self.value(dimension, hit, branch);
             self.key.push_value(value);
@@ -326,9 +355,9 @@ impl Pass<'_> {
             (Dimension::Pid, _) => sample.id.pid.into(),
             (Dimension::Tid, _) => sample.id.tid.into(),
             (Dimension::Cpu, _) => sample.id.cpu.into(),
-            (Dimension::Parallelism, _) => self
-                .derivation
-                .map_or(1, |derivation| derivation.schedule.parallelism(sample.id.time)),
+            (Dimension::Parallelism, _) => self.derivation.map_or(1, |derivation| {
+                derivation.schedule.parallelism(sample.id.time)
+            }),
             (Dimension::Time(quantum), _) => sample.id.time - sample.id.time % quantum.max(1),
             (Dimension::DataAddress, _) => sample.addr,
             (Dimension::DataLocation, _) => self.walker.locate_anywhere(sample.addr).0.into(),

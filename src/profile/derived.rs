@@ -132,11 +132,16 @@ impl Derivation {
             share(hit.event, period);
             if self.latency {
                 let threads = self.schedule.parallelism(id.time);
-                share(self.recorded + hit.event, divide(period, threads, hit.moment.position));
+                share(
+                    self.recorded + hit.event,
+                    divide(period, threads, hit.moment.position),
+                );
             }
             let on_cpu = |times: &&Times| times.cpu_events.contains(&hit.event);
             if let (Some(times), true) = (self.times.as_ref().filter(on_cpu), is_thread(id.tid)) {
-                let time = times.nanoseconds.map_or(period, |each| (period as f64 * each) as u64);
+                let time = times
+                    .nanoseconds
+                    .map_or(period, |each| (period as f64 * each) as u64);
                 share(self.recorded + ON_CPU, time);
                 share(self.recorded + WALL_CLOCK, time);
             }
@@ -168,7 +173,9 @@ impl Derivation {
 
     /// What stands for the stack of a wait that was not sampled.
     pub fn unknown_stack(&self) -> LocationId {
-        self.times.as_ref().map_or(LocationId::CUT, |times| times.unknown)
+        self.times
+            .as_ref()
+            .map_or(LocationId::CUT, |times| times.unknown)
     }
 
     /// Names the derived events, given the names of the recorded ones.
@@ -183,7 +190,10 @@ impl Derivation {
         };
         let (cpu, switch) = (times.cpu_events.first().copied(), times.switch_event);
         let attr = |event: usize| &reader.recording().events[event].attr;
-        let richest = cpu.into_iter().chain(switch).max_by_key(|&event| has_stacks(attr(event)));
+        let richest = cpu
+            .into_iter()
+            .chain(switch)
+            .max_by_key(|&event| has_stacks(attr(event)));
         let sources = [richest, cpu, switch, switch];
         for ((event, name), source) in derived.iter_mut().zip(TIME_EVENTS).zip(sources) {
             (event.name, event.origin) = (name.into(), Origin::Time(source.or(cpu).unwrap_or(0)));
@@ -204,13 +214,17 @@ impl Derivation {
             }
         }
         let remedy = match times.switch_event {
-            None => "the kernel shows where threads wait only to root, or with kernel.perf_event_paranoid at 1 or below",
+            None => {
+                "the kernel shows where threads wait only to root, or with kernel.perf_event_paranoid at 1 or below"
+            }
             Some(_) => "those switches were not sampled, or their samples were lost",
         };
         let (share, unended) = (100.0 * unknown / all, self.schedule.unended);
         let mut lines = Vec::new();
         if unknown > 0.0 {
-            lines.push(format!("{share:.2}% of waiting time is marked [stack unknown]: {remedy}."));
+            lines.push(format!(
+                "{share:.2}% of waiting time is marked [stack unknown]: {remedy}."
+            ));
         }
         if unended > 0 {
             lines.push(format!("{unended} waits are left out: their ends were lost, or came while recording was paused."));
@@ -228,14 +242,21 @@ impl Derivation {
 impl Times {
     fn new(reader: &Reader, schedule: &Schedule, switch_event: Option<usize>) -> Self {
         let events = &reader.recording().events;
-        let all = |test: fn(&Attr) -> bool| (0..events.len()).filter(move |&at| test(&events[at].attr));
+        let all =
+            |test: fn(&Attr) -> bool| (0..events.len()).filter(move |&at| test(&events[at].attr));
         let clock = all(is_clock).next();
         let cpu_events = clock.map_or_else(|| all(is_cycles).collect(), |clock| vec![clock]);
-        let counted: f64 = cpu_events.iter().map(|&at| schedule.periods[at] as f64).sum();
-        let locate = |pseudo| LocationId(reader.locations().insert_full(Location::pseudo(pseudo)).0 as u32);
+        let counted: f64 = cpu_events
+            .iter()
+            .map(|&at| schedule.periods[at] as f64)
+            .sum();
+        let locate =
+            |pseudo| LocationId(reader.locations().insert_full(Location::pseudo(pseudo)).0 as u32);
         Self {
             switch_event,
-            nanoseconds: clock.is_none().then(|| schedule.running as f64 / counted.max(1.0)),
+            nanoseconds: clock
+                .is_none()
+                .then(|| schedule.running as f64 / counted.max(1.0)),
             cpu_events,
             blocked: locate(Pseudo::Blocked),
             preempted: locate(Pseudo::Preempted),

@@ -40,7 +40,12 @@ impl SampleFilter {
         } else if self.times.is_empty() {
             return vec![span];
         }
-        let mut ranges: Vec<_> = self.times.0.iter().map(|range| range.nanoseconds(run)).collect();
+        let mut ranges: Vec<_> = self
+            .times
+            .0
+            .iter()
+            .map(|range| range.nanoseconds(run))
+            .collect();
         ranges.sort_by_key(|range| *range.start());
         let mut done = span.start;
         let part = |range: &RangeInclusive<u64>| {

@@ -67,7 +67,9 @@ impl Profile {
             if has_switches {
                 collector.derive(&reader, &window.chunks).map_err(failed)?;
             }
-            collector.add(&reader, &window.chunks, progress).map_err(failed)?;
+            collector
+                .add(&reader, &window.chunks, progress)
+                .map_err(failed)?;
         }
         let (events, texts) = collector.take(&mut reader);
         Ok(Self {

@@ -108,7 +108,9 @@ impl Schedule {
 
     /// The wait that the record at `position` stands for.
     pub fn wait_at(&self, position: u64) -> Option<Wait> {
-        let found = self.waits.binary_search_by_key(&position, |wait| wait.position);
+        let found = self
+            .waits
+            .binary_search_by_key(&position, |wait| wait.position);
         found.ok().map(|index| self.waits[index])
     }
 
@@ -144,7 +146,9 @@ impl Schedule {
                 Kind::In => leaving = None,
                 Kind::Sampled => {}
                 Kind::Blocked | Kind::Preempted => {
-                    let sample = leaving.take().filter(|at| moment.time - at.time <= patience);
+                    let sample = leaving
+                        .take()
+                        .filter(|at| moment.time - at.time <= patience);
                     let end = match first_sign_of_life(&thread[index + 1..], moment.time) {
                         Some(next) if next.kind == Kind::In => next.moment.time,
                         _ if exited => continue,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::base::Arch;
-use crate::format::{Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId};
+use crate::format::{
+    Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
@@ -80,7 +82,9 @@ impl Recording {
 
     /// Whether it says when threads came onto and left CPUs.
     pub fn has_switches(&self) -> bool {
-        self.events.iter().any(|event| event.attr.has(Flag::ContextSwitch))
+        self.events
+            .iter()
+            .any(|event| event.attr.has(Flag::ContextSwitch))
     }
 
     /// Who, when and where, for a record other than a sample.

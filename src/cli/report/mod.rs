@@ -11,6 +11,7 @@ use super::Global;
 use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
+use super::weighing::{self, WeighingArgs};
 use crate::profile::Reader;
 use crate::views::header::{write_header, write_stats};
 use crate::views::report::{self, EventGroup};
@@ -21,7 +22,9 @@ Examples:
   reperf report --sort dso,symbol
   reperf report --stdio --no-children -g none -n
   reperf report --stdio --no-children --sort srcline -g none
-  reperf report --stdio -g folded,0,caller,count --comms cc1plus";
+  reperf report --stdio -g folded,0,caller,count --comms cc1plus
+  reperf report --stdio -e blocked
+  reperf report --stdio --latency --sort cmdline";
 
 /// Show where a recording's time went
 #[derive(clap::Parser)]
@@ -34,11 +37,15 @@ pub struct Args {
     #[arg(long)]
     stdio: bool,
 
+    /// Print the rows and their call trees as JSON
+    #[arg(long, conflicts_with_all = ["hierarchy", "field_separator", "header", "header_only", "show_info", "stats", "dump_raw_trace"])]
+    json: bool,
+
     /// Tell rows apart by these keys; a leading + adds to the default, comm,dso,symbol
     #[arg(short, long, value_name = "KEYS")]
     sort: Option<String>,
 
-    /// Show these columns: overhead, overhead_children, overhead_sys, overhead_us, sample, period, or sort keys
+    /// Show these columns: overhead, overhead_children, overhead_sys, overhead_us, latency, sample, period, or sort keys
     #[arg(short = 'F', long, value_name = "FIELDS")]
     fields: Option<String>,
 
@@ -147,6 +154,9 @@ pub struct Args {
     dump_raw_trace: bool,
 
     #[command(flatten)]
+    weighing: WeighingArgs,
+
+    #[command(flatten)]
     filters: FilterArgs,
 
     #[command(flatten)]
@@ -202,8 +212,22 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let (query, layout) = args.plan(reader.recording())?;
     let profile = input::load(reader, query)?;
     let grouped = (args.group || args.no_group).then_some(args.group);
-    let groups = EventGroup::all(&profile, grouped);
+    let alone = |event| EventGroup::alone(&profile, event);
+    let groups = match &args.weighing.event {
+        Some(name) => weighing::events_named(&profile, name)?
+            .into_iter()
+            .map(alone)
+            .collect(),
+        None => EventGroup::all(&profile, grouped),
+    };
     with_stdout(true, |out| {
+        if args.json {
+            let events: Vec<usize> = groups
+                .iter()
+                .flat_map(|group| group.events.clone())
+                .collect();
+            return Ok(report::write_json(out, &profile, &events, &layout)?);
+        }
         if args.header || args.show_info {
             write_header(out, &profile.reader, args.show_info)?;
         } else if !args.quiet {

@@ -53,6 +53,10 @@ impl Args {
             ..Query::default()
         };
         layout.hist.require(&mut query);
+        let is_latency =
+            |field: &Field| matches!(field, Field::Metric(metric) if metric.is_latency());
+        query.latency = layout.columns.iter().any(is_latency);
+        self.weighing.require(&mut query, recording)?;
         query.detail.inline = query.stacks && !self.symbols.no_inline;
         if !branches && query.dimensions.iter().any(Dimension::is_of_branch) {
             return Err(Usage("the from keys need branch stacks; record with -b".into()).into());
@@ -99,14 +103,23 @@ impl Args {
                 .unwrap_or_default()
                 .trim_start_matches('+'),
         )?;
-        let asks_children = sort
-            .iter()
-            .chain(&fields)
-            .any(|field| *field == Field::Metric(Metric::Children));
+        let asks_children = sort.iter().chain(&fields).any(|field| {
+            matches!(
+                field,
+                Field::Metric(Metric::Children | Metric::ChildrenLatency)
+            )
+        });
         let by_default = exact_fields.is_none() && !self.hierarchy || self.children;
         let children = has_stacks && !self.no_children && (by_default || asks_children);
 
-        let shares = [(children, Metric::Children), (true, Metric::Overhead)];
+        let by_latency = sort.contains(&Field::Metric(Metric::Latency));
+        let latency = self.weighing.latency || by_latency;
+        let shares = [
+            (children && latency, Metric::ChildrenLatency),
+            (children, Metric::Children),
+            (latency, Metric::Latency),
+            (true, Metric::Overhead),
+        ];
         let extras = [
             (self.show_cpu_utilization, Metric::Kernel),
             (self.show_cpu_utilization, Metric::User),
@@ -122,9 +135,10 @@ impl Args {
         };
         let (columns, order) = if exact_fields.is_some() {
             fields.extend(chosen(&extras));
+            fields.splice(..0, chosen(&[(self.weighing.latency, Metric::Latency)]));
             (distinct([&fields, &sort]), distinct([&sort, &fields]))
         } else {
-            let first = if sort.contains(&Field::Metric(Metric::Overhead)) {
+            let first = if by_latency || sort.contains(&Field::Metric(Metric::Overhead)) {
                 Vec::new()
             } else {
                 chosen(&shares)

@@ -19,10 +19,20 @@ pub fn write_json(
 ) -> io::Result<()> {
     let recording = profile.recording();
     let (name, lost) = (json!(recording.name), recording.tally.lost());
-    write!(out, r#"{{"version":1,"recording":{name},"lost":{lost},"events":["#)?;
+    write!(
+        out,
+        r#"{{"version":1,"recording":{name},"lost":{lost},"events":["#
+    )?;
     for (index, &event) in events.iter().enumerate() {
-        let (name, total) = (json!(profile.events[event].name.text()), profile.events[event].total);
-        let unit = if profile.counts_time(event) { "nanoseconds" } else { "count" };
+        let (name, total) = (
+            json!(profile.events[event].name.text()),
+            profile.events[event].total,
+        );
+        let unit = if profile.counts_time(event) {
+            "nanoseconds"
+        } else {
+            "count"
+        };
         write!(
             out,
             "{}\n{{\"name\":{name},\"unit\":\"{unit}\",\"samples\":{},\"period\":{},\"rows\":[",
@@ -46,7 +56,8 @@ fn write_rows(
     table.limit(layout.percent_limit);
     let (hist, code) = (&table.hists[0], profile.code());
     let graph = layout.graph.filter(|_| has_stacks(profile.attr(event)));
-    let new_builder = || graph.map(|graph| TreeBuilder::new(hist, code, graph.direction, graph.threshold()));
+    let new_builder =
+        || graph.map(|graph| TreeBuilder::new(hist, code, graph.direction, graph.threshold()));
     let pieces = table.len().div_ceil(ROWS_PER_PIECE);
     parallel::write_in_order(out, pieces, new_builder, |builder, piece, text| {
         for index in (piece * ROWS_PER_PIECE..table.len()).take(ROWS_PER_PIECE) {
@@ -69,7 +80,10 @@ fn describe(profile: &Profile, hist: &Hist, line: Line, row: usize) -> Map<Strin
         if key.is_function() {
             object.extend(function(profile.code(), FunctionId(value as u32)));
         } else {
-            object.insert(key.name.into(), key.label(profile, value).trim_start().into());
+            object.insert(
+                key.name.into(),
+                key.label(profile, value).trim_start().into(),
+            );
         }
     }
     let mut add = |name: &str, weight, latency| {
@@ -90,8 +104,14 @@ fn function(code: &Code, id: FunctionId) -> [(String, Value); 3] {
     let function = code.function(id);
     [
         ("symbol".into(), function.text().into()),
-        ("kernel".into(), (function.mode == crate::base::CpuMode::Kernel).into()),
-        ("inlined".into(), (function.kind == FunctionKind::Inlined).into()),
+        (
+            "kernel".into(),
+            (function.mode == crate::base::CpuMode::Kernel).into(),
+        ),
+        (
+            "inlined".into(),
+            (function.kind == FunctionKind::Inlined).into(),
+        ),
     ]
 }
 

@@ -3,11 +3,13 @@
 mod columns;
 mod graph;
 mod hierarchy;
+mod json;
 
 use std::io::{self, Write};
 
 pub use columns::Columns;
 pub use graph::{GraphMode, GraphStyle, GraphValue};
+pub use json::write_json;
 
 use crate::analysis::{Field, HistOptions, Table, TreeBuilder};
 use crate::base::{Name, parallel};

@@ -184,6 +184,9 @@ impl Output {
             Header::encode_pipe(&self.events, &self.features, header).map_err(io::Error::other)?;
         }
         put(&Record::Note(Note::Begin), &mut self.preamble);
+        if self.options.off_cpu {
+            put(&Record::Note(Note::OffCpu), &mut self.preamble);
+        }
         self.write(None)
     }
 
