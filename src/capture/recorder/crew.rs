@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::batch::{Batch, Entry};
-use super::files::Files;
-use super::sources::Sources;
+use super::losses::Losses;
+use super::options::BuildIds;
+use super::shared::Shared;
 use super::state::State;
 use super::worker::{Context, Endings, Hit, Work, Worker};
 use crate::format::{Record, SampleId, record_kind};
@@ -16,30 +17,22 @@ use crate::unwind::UnwindTable;
 /// Fewer records are done sooner than other threads would wake.
 const WORTH_SHARING: usize = 64;
 
-/// What side-band has said that is not for the recording alone.
-#[derive(Default)]
-pub struct Observed {
-    /// Records that the kernel says it dropped from rings of samples.
-    pub lost: u64,
-    pub throttles: u64,
-    /// These two are for the caller to empty.
-    pub exited: Vec<u32>,
-    pub mapped: Vec<Hit>,
-}
-
 pub struct Crew {
-    sources: Arc<Sources>,
-    files: Arc<Files>,
+    shared: Arc<Shared>,
     /// A thread's samples all go to one worker, which learns from its earlier stacks.
     workers: Vec<Worker>,
     pool: Option<rayon::ThreadPool>,
     tables: Vec<OnceLock<Option<Arc<UnwindTable>>>>,
     side_band: Vec<u8>,
-    pub observed: Observed,
+    /// Mappings that count as hits without samples.
+    mapped: Vec<Hit>,
+    /// The processes whose main threads have exited, for the caller to empty.
+    pub exited: Vec<u32>,
+    pub losses: Losses,
 }
 
 impl Crew {
-    pub fn new(sources: Arc<Sources>, files: Arc<Files>, size: usize) -> Self {
+    pub fn new(shared: Arc<Shared>, size: usize) -> Self {
         let pool = || {
             rayon::ThreadPoolBuilder::new()
                 .num_threads(size)
@@ -47,13 +40,14 @@ impl Crew {
                 .ok()
         };
         Self {
-            workers: (0..size).map(|_| Worker::new(&sources)).collect(),
+            workers: (0..size).map(|_| Worker::new(&shared.sources)).collect(),
             pool: (size > 1).then(pool).flatten(),
-            sources,
-            files,
             tables: Vec::new(),
             side_band: Vec::new(),
-            observed: Observed::default(),
+            mapped: Vec::new(),
+            exited: Vec::new(),
+            losses: Losses::new(&shared.sources),
+            shared,
         }
     }
 
@@ -67,7 +61,7 @@ impl Crew {
             let Some(raw) = batch.record(entry) else {
                 continue;
             };
-            let attr = &self.sources.layouts[entry.event].attr;
+            let attr = &self.shared.sources.layouts[entry.event].attr;
             let moment = state.advance(entry.time);
             if raw.kind == record_kind::SAMPLE {
                 let id = SampleId::peek_sample(raw, attr).unwrap_or_default();
@@ -96,8 +90,8 @@ impl Crew {
         state: &mut State,
     ) -> Option<u32> {
         // Every id in the recording must be one that it lists.
-        if event >= self.sources.recorded.len() {
-            id.id = self.sources.recorded[0].ids[0];
+        if event >= self.shared.sources.recorded.len() {
+            id.id = self.shared.sources.recorded[0].ids[0];
         }
         let mut ended = None;
         match record {
@@ -106,15 +100,14 @@ impl Crew {
                 count,
             } => {
                 *owner = id.id;
-                self.observed.lost += count;
+                self.losses.overflowed += count;
             }
-            Record::Throttle { throttled, .. } => self.observed.throttles += u64::from(throttled),
+            Record::Throttle { throttled, .. } => self.losses.throttles += u64::from(throttled),
             Record::Comm {
                 tid, exec: true, ..
             } => ended = Some(tid),
             Record::Exit(task) => {
-                self.observed
-                    .exited
+                self.exited
                     .extend((task.pid == task.tid).then_some(task.pid));
                 ended = Some(task.tid);
             }
@@ -122,8 +115,10 @@ impl Crew {
             Record::Other { .. } => return None,
             _ => {}
         }
-        if let Some(Change::Map { pid, mapping }) = state.take(&record, &id, &mut self.side_band) {
-            self.observed.mapped.push(Hit { pid, mapping });
+        if let Some(Change::Map { pid, mapping }) = state.take(&record, &id, &mut self.side_band)
+            && self.shared.options.build_ids == BuildIds::Mapped
+        {
+            self.mapped.push(Hit { pid, mapping });
         }
         ended
     }
@@ -132,9 +127,9 @@ impl Crew {
         self.tables
             .resize_with(state.timeline.objects.ids().len(), OnceLock::new);
         let context = &Context {
-            sources: &self.sources,
+            sources: &self.shared.sources,
             timeline: &state.timeline,
-            files: &self.files,
+            files: &self.shared.files,
             tables: &self.tables,
         };
         let run = |(worker, share): (&mut Worker, &Vec<Work>)| worker.run(share, context);
@@ -174,6 +169,7 @@ impl Crew {
         self.workers
             .iter_mut()
             .flat_map(|worker| worker.hits.drain(..))
+            .chain(self.mapped.drain(..))
             .collect()
     }
 

@@ -8,10 +8,10 @@ use crossbeam_channel::Sender;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::batch::{Backlog, Batch, Entry, Shed};
+use super::shared::Shared;
 use super::sources::{Sources, Tap};
 use crate::format::{Endian, RawRecord, Record, Sample, SampleId, Writer, record_kind, sample_bit};
 use crate::sys::priority::favor_this_thread;
-use crate::sys::signals::Flag;
 
 /// The longest time between passes. A record is passed on within two of them.
 pub const TICK: Duration = Duration::from_millis(60);
@@ -26,12 +26,8 @@ const SIDE_BAND_PAUSE: Duration = Duration::from_millis(2);
 pub struct Drainer {
     pub source: usize,
     pub taps: Vec<Tap>,
-    pub sources: Arc<Sources>,
-    pub backlog: Arc<Backlog>,
+    pub shared: Arc<Shared>,
     pub batches: Sender<Batch>,
-    pub stop: Flag,
-    /// Raised once every task that is sampled has exited.
-    pub deserted: Flag,
 }
 
 impl Drainer {
@@ -42,9 +38,10 @@ impl Drainer {
         let mut timeout = TICK;
         loop {
             self.wait(timeout);
-            let is_last = self.stop.is_raised();
-            let mut batch = self.backlog.begin(self.source);
+            let is_last = self.shared.closed.is_raised();
+            let mut batch = self.shared.backlog.begin(self.source);
             let settled = self
+                .shared
                 .sources
                 .steady_now()
                 .map(|now| now.saturating_sub(PUBLICATION_NS));
@@ -55,10 +52,12 @@ impl Drainer {
             };
             timeout = match self.pass(&mut batch) {
                 true => SIDE_BAND_PAUSE,
-                false if self.sources.copies_stacks() && !batch.samples.is_empty() => STACK_TICK,
+                false if self.shared.sources.copies_stacks() && !batch.samples.is_empty() => {
+                    STACK_TICK
+                }
                 false => TICK,
             };
-            self.backlog.admit(&mut batch);
+            self.shared.backlog.admit(&mut batch);
             if self.batches.send(batch).is_err() || is_last {
                 return;
             }
@@ -70,16 +69,16 @@ impl Drainer {
         let wanted = |tap: &&mut Tap| !(tap.is_side_band && pausing || tap.wakers.is_empty());
         let mut taps: Vec<&mut Tap> = self.taps.iter_mut().filter(wanted).collect();
         let wakers = taps.iter().filter_map(|tap| tap.wakers.last());
-        let fds = wakers.map(|&waker| self.sources.instance(waker).fd.as_fd());
+        let fds = wakers.map(|&waker| self.shared.sources.instance(waker).fd.as_fd());
         let poll = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
-        let mut polled: Vec<_> = fds.chain([self.stop.as_fd()]).map(poll).collect();
+        let mut polled: Vec<_> = fds.chain([self.shared.closed.as_fd()]).map(poll).collect();
         // Whatever ends the wait, a pass does no harm.
         let _ = rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
         for (tap, fd) in taps.iter_mut().zip(&polled) {
             if fd.revents().intersects(PollFlags::HUP | PollFlags::ERR)
-                && self.sources.retire_waker(tap)
+                && self.shared.sources.retire_waker(tap)
             {
-                self.deserted.raise();
+                self.shared.deserted.raise();
             }
         }
     }
@@ -89,8 +88,8 @@ impl Drainer {
         let mut any_side_band = false;
         for tap in &mut self.taps {
             let mut intake = Intake {
-                sources: &self.sources,
-                backlog: &self.backlog,
+                sources: &self.shared.sources,
+                backlog: &self.shared.backlog,
                 is_side_band: tap.is_side_band,
                 batch,
             };

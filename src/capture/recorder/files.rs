@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::MemfdFlags;
 
 use crate::base::{Identity, Name, ObjectKey, ObjectKind};
-use crate::binary::{Binary, EntryKind, Store, content_identity, kernel, open_regular};
+use crate::binary::{Binary, Contents, EntryKind, Store, content_identity, kernel, open_regular};
 use crate::format::FileId;
 use crate::session::Mapping;
 use crate::sys::clock;
@@ -22,6 +22,8 @@ use crate::unwind::UnwindTable;
 
 /// The most files that are held. Others are opened again if they are hit.
 pub const MAX_HELD: usize = 1024;
+/// Larger files without a build-id are hashed only once they are hit.
+const MAX_HASHED_AT_ONCE: u64 = 2 << 20;
 /// Larger files are copied only once they are hit.
 const MAX_SNAPSHOT: u64 = 32 << 20;
 const MAX_SNAPSHOT_TOTAL: u64 = 96 << 20;
@@ -62,6 +64,7 @@ pub struct Held {
     seen: Metadata,
     /// A copy in memory, out of reach of whoever overwrites the original.
     snapshot: Option<File>,
+    pub has_stand_in: bool,
     pub table: Arc<UnwindTable>,
 }
 
@@ -71,13 +74,14 @@ impl Held {
         self.snapshot.as_ref().unwrap_or(&self.original)
     }
 
+    /// The identity for which a stand-in stands, unless the file has been overwritten.
+    pub fn hash(&self) -> Option<Identity> {
+        let hash = content_identity(&Contents::map(self.contents()).ok()?);
+        self.is_intact().then_some(hash)
+    }
+
     fn is_intact(&self) -> bool {
-        let written = |state: &Metadata| (state.len(), state.mtime(), state.mtime_nsec());
-        self.snapshot.is_some()
-            || self
-                .original
-                .metadata()
-                .is_ok_and(|now| written(&now) == written(&self.seen))
+        self.snapshot.is_some() || is_unwritten(&self.original, &self.seen)
     }
 
     fn is_untouched(&self) -> bool {
@@ -198,23 +202,26 @@ impl Files {
     ) -> Option<(Identity, Arc<Held>)> {
         let seen = original.metadata().ok()?;
         let mut binary = Binary::from_file(&original).ok()?;
-        let identity = match expected {
-            Some(identity) => binary.matches(identity).then_some(identity)?,
-            None => binary.identity(),
-        };
+        let stand_in = stand_in(&binary, &seen);
+        let identity = stand_in.unwrap_or_else(|| binary.identity());
+        if expected.is_some_and(|expected| !expected.id().matches(&identity.id())) {
+            return None;
+        }
         let mut snapshot = None;
-        if is_at_risk(place, &seen) && !self.store.cache().has(identity, EntryKind::Elf) {
-            let copy = take_snapshot(&original, seen.len()).ok();
-            let copy = copy.and_then(|copy| Some((Binary::from_file(&copy).ok()?, copy)));
-            if let Some((copied, copy)) = copy.filter(|(copied, _)| copied.matches(identity)) {
-                (binary, snapshot) = (copied, Some(copy));
-            }
+        if is_at_risk(place, &seen)
+            && !self.store.cache().has(identity, EntryKind::Elf)
+            && let Ok(copy) = take_snapshot(&original, seen.len())
+            && let Ok(copied) = Binary::from_file(&copy)
+            && is_unwritten(&original, &seen)
+        {
+            (binary, snapshot) = (copied, Some(copy));
         }
         let table = Arc::new(self.unwind_table(binary, identity, place.path.into()));
         let held = Arc::new(Held {
             original,
             seen,
             snapshot,
+            has_stand_in: stand_in.is_some(),
             table,
         });
         self.insert(identity, held.clone());
@@ -283,6 +290,27 @@ fn candidates(place: &Place) -> impl Iterator<Item = (PathBuf, bool)> {
     .into_iter()
 }
 
+/// What identifies a file until it is hashed, if that would hold up the records behind it.
+fn stand_in(binary: &Binary, state: &Metadata) -> Option<Identity> {
+    let version = || {
+        format!(
+            "{:?}",
+            (state.dev(), state.ino(), state.len(), written_at(state))
+        )
+    };
+    (binary.build_id().is_none() && state.len() > MAX_HASHED_AT_ONCE)
+        .then(|| content_identity(version().as_bytes()))
+}
+
+fn is_unwritten(file: &File, before: &Metadata) -> bool {
+    file.metadata()
+        .is_ok_and(|now| (now.len(), written_at(&now)) == (before.len(), written_at(before)))
+}
+
+fn written_at(state: &Metadata) -> Duration {
+    Duration::new(state.mtime().max(0) as u64, state.mtime_nsec() as u32)
+}
+
 fn changed_at(state: &Metadata) -> Duration {
     Duration::new(state.ctime().max(0) as u64, state.ctime_nsec() as u32)
 }
@@ -291,10 +319,10 @@ fn changed_at(state: &Metadata) -> Duration {
 fn was_rewritten(state: &Metadata, is_in_use: bool, mapped_at: Duration) -> bool {
     // A time that has not come yet is a file server's, and says nothing.
     let since = mapped_at..clock::since_epoch();
-    let written_at = Duration::new(state.mtime().max(0) as u64, state.mtime_nsec() as u32);
+
     // Renaming and deleting also count as changes. `cp -p` hides a write, but not from a mapping.
     since.contains(&if is_in_use {
-        written_at
+        written_at(state)
     } else {
         changed_at(state)
     })

@@ -1,29 +1,108 @@
 //! Copies what was hit into the cache, on a thread of its own.
 
+use std::io;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use rustc_hash::FxHashSet;
 
-use super::files::{Files, Held};
+use super::files::{Held, Place};
+use super::shared::Shared;
+use super::threads;
 use crate::base::{Identity, ObjectKey, ObjectKind};
 use crate::binary::{CacheError, EntryKind};
+use crate::format::Note;
 
 /// Each may hold a descriptor or two.
-pub const QUEUE: usize = 64;
+const QUEUE: usize = 64;
 
-pub struct Keepsake {
-    pub key: ObjectKey,
-    pub identity: Identity,
+struct Keepsake {
+    key: ObjectKey,
+    identity: Identity,
     /// For a mapped file, unless it could not be opened.
-    pub held: Option<Arc<Held>>,
+    held: Option<Arc<Held>>,
 }
 
-/// Returns a line for each kind of failure.
-pub fn run(files: &Files, keepsakes: Receiver<Keepsake>) -> Vec<String> {
+pub struct Keeper {
+    shared: Arc<Shared>,
+    /// `None` once it has finished.
+    worker: Option<(Sender<Keepsake>, JoinHandle<Vec<String>>)>,
+    kept: FxHashSet<Identity>,
+    /// One answer for each file with a stand-in identity, and how many are still to come.
+    hashes: Receiver<Option<Note>>,
+    awaited_hashes: usize,
+}
+
+impl Keeper {
+    pub fn start(shared: Arc<Shared>) -> io::Result<Self> {
+        let (keepsakes, to_keep) = bounded(QUEUE);
+        let (hashed, hashes) = unbounded();
+        let its_share = shared.clone();
+        let thread = threads::spawn("keep", move || work(&its_share, to_keep, hashed))?;
+        Ok(Self {
+            shared,
+            worker: Some((keepsakes, thread)),
+            kept: FxHashSet::default(),
+            hashes,
+            awaited_hashes: 0,
+        })
+    }
+
+    /// Keeps an object, unless it has been kept already.
+    pub fn keep(&mut self, key: &ObjectKey, identity: Identity, place: &Place) {
+        if let Some((keepsakes, _)) = self.worker.as_ref().filter(|_| self.kept.insert(identity)) {
+            let is_file = matches!(key.kind, ObjectKind::File { .. });
+            let held = is_file
+                .then(|| self.shared.files.get(identity, place))
+                .flatten();
+            self.awaited_hashes += usize::from(held.as_ref().is_some_and(|held| held.has_stand_in));
+            let _ = keepsakes.send(Keepsake {
+                key: key.clone(),
+                identity,
+                held,
+            });
+        }
+    }
+
+    /// The notes on files that have been hashed since the last call; with `wait`, on all that will be.
+    pub fn hashes(&mut self, wait: bool) -> Vec<Note> {
+        let count = if wait {
+            self.awaited_hashes
+        } else {
+            self.hashes.len()
+        };
+        self.awaited_hashes -= count;
+        self.hashes.iter().take(count).flatten().collect()
+    }
+
+    /// Waits for the last copy, and returns a line for each kind of failure.
+    pub fn finish(&mut self) -> Vec<String> {
+        let thread = self.worker.take().map(|(_, thread)| thread);
+        thread.map(threads::join).unwrap_or_default()
+    }
+}
+
+fn work(
+    shared: &Shared,
+    keepsakes: Receiver<Keepsake>,
+    hashed: Sender<Option<Note>>,
+) -> Vec<String> {
     let mut cache_fault = None;
     let mut missed = Vec::new();
-    for keepsake in keepsakes {
-        match keep(files, &keepsake) {
+    for mut keepsake in keepsakes {
+        if let Some(held) = keepsake.held.as_ref().filter(|held| held.has_stand_in) {
+            let (stand_in, hash) = (keepsake.identity.id(), held.hash());
+            let _ = hashed.send(hash.map(|hash| Note::Hashed {
+                stand_in,
+                hash: hash.id(),
+            }));
+            match hash {
+                Some(hash) => keepsake.identity = hash,
+                None => keepsake.held = None,
+            }
+        }
+        match copy(shared, &keepsake) {
             Err(CacheError::Changed(_)) => missed.push(keepsake.key.path),
             Err(error) => cache_fault = cache_fault.or(Some(error)),
             Ok(()) => {}
@@ -51,12 +130,16 @@ pub fn describe(error: &CacheError) -> String {
     }
 }
 
-fn keep(files: &Files, keepsake: &Keepsake) -> Result<(), CacheError> {
-    let (cache, identity, path) = (files.store().cache(), keepsake.identity, &keepsake.key.path);
+fn copy(shared: &Shared, keepsake: &Keepsake) -> Result<(), CacheError> {
+    let Some(cache) = shared.cache() else {
+        return Ok(());
+    };
+    let (identity, path) = (keepsake.identity, &keepsake.key.path);
     match (&keepsake.key.kind, &keepsake.held) {
         (ObjectKind::Kernel { .. }, _) => cache.add_kernel(identity.id()),
         (ObjectKind::Module { .. }, _) => cache.add_module(&path.text(), identity.id()),
-        (ObjectKind::Vdso, _) => files
+        (ObjectKind::Vdso, _) => shared
+            .files
             .vdso()
             .map_or(Ok(()), |(vdso, _)| cache.add_vdso(vdso)),
         (_, Some(held)) => {

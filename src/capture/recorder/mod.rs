@@ -18,6 +18,7 @@ mod drain;
 mod files;
 mod jit;
 mod keeper;
+mod losses;
 mod machine;
 mod options;
 mod order;
@@ -25,12 +26,14 @@ mod output;
 mod pipeline;
 mod scout;
 mod sequencer;
+mod shared;
 mod sizing;
 mod sources;
 mod state;
 mod summary;
 mod supervisor;
 mod synthesize;
+mod threads;
 mod worker;
 
 use std::io::{self, ErrorKind};
@@ -46,6 +49,7 @@ pub use options::{
 };
 pub use output::Destination;
 use pipeline::Pipeline;
+use shared::Shared;
 use sources::Sources;
 pub use summary::Summary;
 pub use supervisor::Steering;
@@ -152,16 +156,11 @@ pub fn record(job: Job) -> Result<Summary, Error> {
     details
         .chain(&sources.notices)
         .for_each(|line| notify(line.clone()));
-    let pipeline = Pipeline::start(
-        sources,
-        taps,
-        &target,
-        workload.as_ref().map(Workload::pid),
-        &options,
-    )?;
-    let supervisor = Supervisor::start(pipeline, workload, steering, &options, notify.clone())?;
+    let shared = Shared::new(sources, target.cpus.len(), options)?;
+    let pipeline = Pipeline::start(shared, taps, &target, workload.as_ref().map(Workload::pid))?;
+    let supervisor = Supervisor::start(pipeline, workload, steering, notify.clone())?;
     let writing = supervisor
         .pipeline()
-        .write_to(reservation, tracing_data, &options, notify)?;
+        .write_to(reservation, tracing_data, notify)?;
     supervisor.run(writing)
 }

@@ -7,25 +7,22 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use rustc_hash::FxHashSet;
 
-use super::batch::{Backlog, Batch};
+use super::batch::Batch;
 use super::command_lines::CommandLineReader;
 use super::drain::TICK;
-use super::files::{self, Files, Place};
-use super::jit::Runtimes;
-use super::sources::Sources;
+use super::files::{self, Place};
+
+use super::shared::Shared;
 use super::synthesize;
 use crate::base::{CpuMode, Identity, Name};
-use crate::format::{FileId, Flag, Mmap, Record, SampleId};
+use crate::format::{FileId, Mmap, Record, SampleId};
 use crate::sys::{clock, procfs};
 
 /// How often JIT maps are looked for, and lost side-band is made up for.
 const ROUND: Duration = Duration::from_millis(500);
 
 pub struct Scout {
-    sources: Arc<Sources>,
-    backlog: Arc<Backlog>,
-    files: Arc<Files>,
-    runtimes: Arc<Runtimes>,
+    shared: Arc<Shared>,
     command_lines: Option<CommandLineReader>,
     /// The processes that we have heard of and not seen exit.
     processes: FxHashSet<u32>,
@@ -34,18 +31,9 @@ pub struct Scout {
 }
 
 impl Scout {
-    pub fn new(
-        sources: Arc<Sources>,
-        backlog: Arc<Backlog>,
-        files: Arc<Files>,
-        runtimes: Arc<Runtimes>,
-        command_lines: Option<CommandLineReader>,
-    ) -> Self {
+    pub fn new(shared: Arc<Shared>, command_lines: Option<CommandLineReader>) -> Self {
         Self {
-            sources,
-            backlog,
-            files,
-            runtimes,
+            shared,
             command_lines,
             processes: FxHashSet::default(),
             has_missed_side_band: false,
@@ -58,7 +46,7 @@ impl Scout {
             self.has_missed_side_band |= batch.lost_side_band > 0;
             if self.last_round.elapsed() >= ROUND {
                 self.last_round = Instant::now();
-                self.runtimes.look_again();
+                self.shared.runtimes.look_again();
                 if std::mem::take(&mut self.has_missed_side_band) {
                     self.describe_again(&mut batch);
                 }
@@ -72,7 +60,11 @@ impl Scout {
                 .iter_mut()
                 .flat_map(CommandLineReader::collect)
             {
-                batch.add(&Record::Note(note), &self.sources.layouts[0].attr, time);
+                batch.add(
+                    &Record::Note(note),
+                    &self.shared.sources.layouts[0].attr,
+                    time,
+                );
             }
             if onward.send(batch).is_err() {
                 return;
@@ -82,12 +74,15 @@ impl Scout {
 
     /// Restates the maps of living processes, since what we last heard of them may be stale.
     fn describe_again(&mut self, batch: &mut Batch) {
-        let (attr, time) = (&self.sources.layouts[0].attr, self.backlog.newest());
+        let (attr, time) = (
+            &self.shared.sources.layouts[0].attr,
+            self.shared.backlog.newest(),
+        );
         for pid in procfs::processes().unwrap_or_default() {
             let is_new_child =
                 || procfs::status(pid).is_ok_and(|status| self.processes.contains(&status.parent));
             if self.processes.contains(&pid) || is_new_child() {
-                synthesize::process(pid, false, attr.has(Flag::MmapData), |record| {
+                synthesize::process(pid, false, self.shared.sources.tracks_data(), |record| {
                     batch.add(record, attr, time)
                 });
             }
@@ -110,14 +105,14 @@ impl Scout {
             Record::Fork { task, .. } => _ = self.processes.insert(task.pid),
             Record::Exit(task) if task.pid == task.tid => {
                 self.processes.remove(&task.pid);
-                self.runtimes.look_at_exit(task.pid);
+                self.shared.runtimes.look_at_exit(task.pid);
             }
             Record::Mmap(mut map) if map.mode == CpuMode::User && !map.data => {
                 let mapped_at =
                     (entry.time != 0).then(|| self.wall_time(entry.time, batch.drained_at));
                 let identity = self.identify(&map, mapped_at)?;
                 map.extended.as_mut()?.file = FileId::Identity(identity);
-                let attr = &self.sources.layouts[entry.event].attr;
+                let attr = &self.shared.sources.layouts[entry.event].attr;
                 let (id, path) = (SampleId::decode_trailer(raw, attr).ok()?, map.path.to_vec());
                 let record = Record::Mmap(Mmap { path: &path, ..map });
                 batch.side_band[index].bytes = batch.encode(&record, attr, &id)?;
@@ -136,18 +131,20 @@ impl Scout {
             mapped_at,
         };
         match map.extended?.file {
-            FileId::Identity(identity) => _ = self.files.get(identity, &place),
+            FileId::Identity(identity) => _ = self.shared.files.get(identity, &place),
             // A 32-bit process has another vdso than ours.
             _ if map.path == b"[vdso]" && map.start >> 32 != 0 => {
-                return Some(self.files.vdso()?.0.identity());
+                return Some(self.shared.files.vdso()?.0.identity());
             }
             FileId::Inode { inode: 0, .. } if map.path.starts_with(b"[v") => {}
-            FileId::Inode { inode: 0, .. } => self.runtimes.watch(map.pid),
+            FileId::Inode { inode: 0, .. } => self.shared.runtimes.watch(map.pid),
             FileId::Inode { inode, .. } if is_jitdump(map.path) => {
                 let (dump, ..) = files::open_inode(inode, &place)?;
-                self.runtimes.hold_dump(map.pid, map.path.into(), dump);
+                self.shared
+                    .runtimes
+                    .hold_dump(map.pid, map.path.into(), dump);
             }
-            id => return self.files.identify(id, &place),
+            id => return self.shared.files.identify(id, &place),
         }
         None
     }
@@ -155,6 +152,7 @@ impl Scout {
     fn wall_time(&self, time: u64, drained_at: Instant) -> Duration {
         let waited = drained_at.elapsed();
         let age = self
+            .shared
             .sources
             .steady_now()
             .map_or(waited, |now| Duration::from_nanos(now.saturating_sub(time)));

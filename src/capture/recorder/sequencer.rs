@@ -1,100 +1,94 @@
 //! The last stage: orders records, has them converted, acts on their hits, and writes them.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender};
-use rustc_hash::FxHashSet;
+use crossbeam_channel::Receiver;
 
 use super::Error;
-use super::batch::{Backlog, Batch};
+use super::batch::Batch;
 use super::crew::Crew;
 use super::drain::TICK;
-use super::files::{Files, Place};
-use super::jit::Runtimes;
-use super::keeper::{self, Keepsake};
-use super::options::{BuildIds, Options};
+use super::files::Place;
+use super::keeper::{self, Keeper};
+use super::options::BuildIds;
 use super::order::Sorter;
 use super::output::{Output, put};
-use super::sources::Sources;
-use super::state::{SYNTHESIZED, State};
+use super::shared::Shared;
+use super::state::State;
 use super::summary::Summary;
 use super::worker::Hit;
-use crate::base::{CpuMode, Identity, ObjectKind};
-use crate::binary::{Cache, CacheError};
-use crate::format::{BuildIdEntry, Note, Record, SampleId};
-use crate::sys::signals::Flag;
-
-/// What the supervisor and the sequencer tell each other.
-pub struct Mailbox {
-    /// When a new file was asked for.
-    pub switch_request: Mutex<Option<Instant>>,
-    /// Left before the last batches are drained.
-    pub ending: OnceLock<Ending>,
-    /// The sequencer can write no more.
-    pub exhausted: Flag,
-}
-
-pub struct Ending {
-    /// When the events were turned off, by their clock.
-    pub time: Option<u64>,
-    /// What [`Sources::lost`] gave.
-    pub lost: Vec<u64>,
-}
+use crate::base::{CpuMode, ObjectKind};
+use crate::binary::CacheError;
+use crate::format::{BuildIdEntry, Note, Record};
 
 pub struct Sequencer {
-    pub sources: Arc<Sources>,
-    pub backlog: Arc<Backlog>,
-    pub files: Arc<Files>,
-    pub runtimes: Arc<Runtimes>,
-    pub mailbox: Arc<Mailbox>,
-    pub options: Options,
-    pub sorter: Sorter,
-    pub state: State,
-    pub crew: Crew,
-    pub output: Output,
-    /// `None` if the cache is to be left alone.
-    pub keeper: Option<Sender<Keepsake>>,
-    pub kept: FxHashSet<Identity>,
-    /// For each event, the records that we gave up.
-    pub dropped: Vec<u64>,
-    pub summary: Summary,
+    shared: Arc<Shared>,
+    sorter: Sorter,
+    state: State,
+    crew: Crew,
+    keeper: Keeper,
+    output: Output,
+    summary: Summary,
 }
 
 impl Sequencer {
+    pub fn new(
+        shared: Arc<Shared>,
+        output: Output,
+        sources: usize,
+        workers: usize,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            sorter: Sorter::new(sources),
+            state: State::new(shared.sources.recorded[0].attr.clone()),
+            crew: Crew::new(shared.clone(), workers),
+            keeper: Keeper::start(shared.clone())?,
+            output,
+            summary: Summary::default(),
+            shared,
+        })
+    }
+
     pub fn run(mut self, batches: Receiver<Batch>) -> Result<Summary, Error> {
         let mut records = Vec::new();
         let outcome = batches
             .iter()
             .try_for_each(|batch| self.step(batch, &mut records));
-        outcome
-            .and_then(|()| self.finish())
-            .map_err(|cause| self.output.error(cause))?;
+        let outcome = outcome.and_then(|()| self.finish());
+        self.shared.exhausted.raise();
+        // What was written before a failure needs its binaries too.
+        self.keeper
+            .finish()
+            .into_iter()
+            .for_each(|line| self.summary.add_notice(line));
+        outcome.map_err(|cause| self.output.error(cause))?;
         Ok(self.summary)
     }
 
     fn step(&mut self, batch: Batch, records: &mut Vec<u8>) -> io::Result<()> {
         records.clear();
         let drained_at = batch.drained_at;
-        self.admit_losses(&batch, records);
+        self.crew.losses.admit(&batch, &self.state, records);
         self.sorter.push(batch);
         self.crew
             .convert(&self.sorter.release(), &mut self.state, records);
-        self.sorter.retire(&self.backlog);
+        self.sorter.retire(&self.shared.backlog);
 
-        let mut hits = self.crew.take_hits();
-        let mapped = self.crew.observed.mapped.drain(..);
-        hits.extend(mapped.filter(|_| self.options.build_ids == BuildIds::Mapped));
-        hits.into_iter().for_each(|hit| self.note_hit(hit));
-        for pid in std::mem::take(&mut self.crew.observed.exited) {
-            let notes = self.runtimes.retire(pid, self.cache());
+        self.crew
+            .take_hits()
+            .into_iter()
+            .for_each(|hit| self.note_hit(hit));
+        self.put_hashes(false, records);
+        for pid in std::mem::take(&mut self.crew.exited) {
+            let notes = self.shared.runtimes.retire(pid, self.shared.cache());
             self.put_jit_notes(notes, records);
         }
         self.output.push(records)?;
 
         if self.output.is_full() {
-            self.mailbox.exhausted.raise();
+            self.shared.exhausted.raise();
         } else if self.is_asked_to_switch(drained_at) || self.output.is_due_to_switch() {
             self.switch()?;
         } else if let Some(flight) = self.output.forgetful_flight() {
@@ -106,56 +100,16 @@ impl Sequencer {
         Ok(())
     }
 
-    fn cache(&self) -> Option<&Cache> {
-        self.keeper.as_ref().map(|_| self.files.store().cache())
-    }
-
-    fn admit_losses(&mut self, batch: &Batch, out: &mut Vec<u8>) {
-        for (event, &count) in batch.dropped.iter().enumerate() {
-            self.dropped[event] += count;
-            self.put_loss(event, count, false, out);
-        }
-        self.put_loss(0, batch.lost_side_band, false, out);
-        self.summary.lost_side_band += batch.lost_side_band;
-    }
-
-    /// Appends a record of `count` lost records, or with `is_total` of an event's lost samples.
-    fn put_loss(&self, event: usize, count: u64, is_total: bool, out: &mut Vec<u8>) {
-        let id = self
-            .sources
-            .recorded
-            .get(event)
-            .unwrap_or(&self.sources.recorded[0])
-            .ids[0];
-        let record = match is_total {
-            true => Record::LostSamples {
-                count,
-                filtered: false,
-            },
-            false => Record::Lost { id, count },
-        };
-        if count > 0 {
-            self.state.encode(
-                &record,
-                &SampleId {
-                    id,
-                    time: self.state.time(),
-                    ..SYNTHESIZED
-                },
-                out,
-            );
-        }
-    }
-
     fn note_hit(&mut self, Hit { pid, mapping }: Hit) {
         let key = self.state.timeline.objects.key(mapping.object);
         if let ObjectKind::Jit { pid, .. } = key.kind {
-            self.runtimes.mark_hit(pid);
+            self.shared.runtimes.mark_hit(pid);
         }
         let Some(identity) = key.identity else { return };
-        if let Some(id) = identity
-            .build_id()
-            .filter(|_| self.options.build_ids != BuildIds::None)
+        self.keeper
+            .keep(&key, identity, &Place::of(pid, mapping, &key.path));
+        if let Some(id) = identity.build_id()
+            && self.shared.options.build_ids != BuildIds::None
         {
             let mode = if key.is_kernel_side() {
                 CpuMode::Kernel
@@ -166,22 +120,14 @@ impl Sequencer {
                 mode,
                 pid: BuildIdEntry::HOST,
                 id,
-                path: key.path.clone(),
+                path: key.path,
             });
         }
-        if let Some(keeper) = self.keeper.as_ref().filter(|_| self.kept.insert(identity)) {
-            let is_file = matches!(key.kind, ObjectKind::File { .. });
-            let held = is_file
-                .then(|| {
-                    self.files
-                        .get(identity, &Place::of(pid, mapping, &key.path))
-                })
-                .flatten();
-            let _ = keeper.send(Keepsake {
-                key,
-                identity,
-                held,
-            });
+    }
+
+    fn put_hashes(&mut self, wait: bool, out: &mut Vec<u8>) {
+        for note in self.keeper.hashes(wait) {
+            self.state.put_lasting(note, out);
         }
     }
 
@@ -197,7 +143,7 @@ impl Sequencer {
     /// A request takes effect once the records from before it have all come through.
     fn is_asked_to_switch(&self, drained_at: Instant) -> bool {
         let mut request = self
-            .mailbox
+            .shared
             .switch_request
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
@@ -209,8 +155,12 @@ impl Sequencer {
     /// The records with which any file ends.
     fn closing(&mut self, time: u64) -> Vec<u8> {
         let mut records = Vec::new();
-        let notes = self.cache().map(|cache| self.runtimes.keep_all(cache));
+        let notes = self
+            .shared
+            .cache()
+            .map(|cache| self.shared.runtimes.keep_all(cache));
         self.put_jit_notes(notes.unwrap_or_default(), &mut records);
+        self.put_hashes(true, &mut records);
         put(&Record::Note(Note::Stopped { time }), &mut records);
         records
     }
@@ -223,34 +173,31 @@ impl Sequencer {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let mailbox = self.mailbox.clone();
-        let ending = mailbox.ending.get();
-        let mut closing = self.closing(
-            ending
-                .and_then(|ending| ending.time)
-                .unwrap_or(self.state.time()),
-        );
-        // The kernel reports a loss with the next record that fits, so the last goes unreported.
-        let counted = ending.map_or(&[][..], |ending| &ending.lost);
-        let unreported = counted
-            .iter()
-            .sum::<u64>()
-            .saturating_sub(self.crew.observed.lost);
-        self.put_loss(0, unreported, false, &mut closing);
+        let time = self.shared.ending.get().and_then(|ending| ending.time);
+        let mut closing = self.closing(time.unwrap_or(self.state.time()));
+        let counted = self
+            .shared
+            .ending
+            .get()
+            .map_or(&[][..], |ending| &ending.lost);
+        let losses = &mut self.crew.losses;
+        losses.settle(counted, &self.state, &mut closing);
         if self.output.is_whole() {
-            for (event, count) in counted.iter().enumerate().take(self.sources.recorded.len()) {
-                self.put_loss(event, count + self.dropped[event], true, &mut closing);
-            }
+            losses.put_totals(counted, &self.state, &mut closing);
         }
         let written = self.output.finish(&closing)?;
-        let summary = &mut self.summary;
-        (summary.path, summary.bytes, summary.samples) =
-            (written.path, written.bytes, written.samples);
-        summary.reached_max_size = written.is_full;
-        summary.lost = self.crew.observed.lost + unreported;
-        summary.dropped = self.dropped.iter().sum();
-        summary.throttles = self.crew.observed.throttles;
-        summary.stack_endings = self.crew.endings();
+        self.summary = Summary {
+            path: written.path,
+            bytes: written.bytes,
+            samples: written.samples,
+            reached_max_size: written.is_full,
+            lost: losses.overflowed,
+            dropped: losses.dropped(),
+            lost_side_band: losses.side_band,
+            throttles: losses.throttles,
+            stack_endings: self.crew.endings(),
+            ..std::mem::take(&mut self.summary)
+        };
         Ok(())
     }
 }

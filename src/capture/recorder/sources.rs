@@ -173,6 +173,11 @@ impl Sources {
         clock::now(self.clock().filter(is_steady)?)
     }
 
+    /// Whether mappings that hold no code are recorded too.
+    pub fn tracks_data(&self) -> bool {
+        self.recorded[0].attr.has(Flag::MmapData)
+    }
+
     pub fn copies_stacks(&self) -> bool {
         self.layouts
             .iter()

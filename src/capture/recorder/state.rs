@@ -24,6 +24,8 @@ pub struct State {
     kernel: BTreeMap<u64, Vec<u8>>,
     /// Each is written once its process has a sample, and the flag says that it has been.
     command_lines: FxHashMap<u32, (Note, bool)>,
+    /// Notes that every file of the recording needs.
+    lasting: Vec<u8>,
     moment: Moment,
     checkpoint: (Instant, Moment),
     objects_at_start: usize,
@@ -36,6 +38,7 @@ impl State {
             attr,
             kernel: BTreeMap::new(),
             command_lines: FxHashMap::default(),
+            lasting: Vec::new(),
             moment: Moment::default(),
             checkpoint: (Instant::now(), Moment::default()),
             objects_at_start: 0,
@@ -103,12 +106,19 @@ impl State {
         }
     }
 
+    /// Appends a note, and repeats it in every snapshot.
+    pub fn put_lasting(&mut self, note: Note, out: &mut Vec<u8>) {
+        let record = Record::Note(note);
+        put(&record, out);
+        put(&record, &mut self.lasting);
+    }
+
     /// Records after which later ones stand alone.
     pub fn snapshot(&mut self) -> Vec<u8> {
         self.command_lines
             .values_mut()
             .for_each(|(_, is_written)| *is_written = false);
-        self.describe()
+        [self.describe(), self.lasting.clone()].concat()
     }
 
     fn describe(&self) -> Vec<u8> {

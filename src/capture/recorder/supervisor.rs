@@ -6,10 +6,9 @@ use std::os::fd::AsFd;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
-use super::options::Options;
 use super::pipeline::{Pipeline, Writing};
 use super::summary::Summary;
-use super::{Error, Notify};
+use super::{Error, Notify, threads};
 use crate::events::OpenEvent;
 use crate::sys::child::Workload;
 use crate::sys::control::{Command, Control};
@@ -49,9 +48,9 @@ impl Supervisor {
         pipeline: Pipeline,
         mut workload: Option<Workload>,
         steering: Steering,
-        options: &Options,
         notify: Notify,
     ) -> Result<Self, Error> {
+        let options = pipeline.shared.options.clone();
         let mut edges = options
             .windows
             .0
@@ -59,7 +58,7 @@ impl Supervisor {
             .zip([true, false].into_iter().cycle())
             .peekable();
         match edges.next_if(|(at, _)| at.is_zero()) {
-            Some(_) => pipeline.sources.sampled.start()?,
+            Some(_) => pipeline.shared.sources.sampled.start()?,
             None => notify("Events disabled".to_owned()),
         }
         if let Some(workload) = &mut workload {
@@ -109,7 +108,7 @@ impl Supervisor {
                 return Err(Error::Abandoned);
             }
         }
-        let mut summary = writing.join()?;
+        let mut summary = threads::join(writing.thread)?;
         summary.status = watched.and(status)?;
         Ok(summary)
     }
@@ -125,12 +124,12 @@ impl Supervisor {
                 self.control.as_ref().and_then(Control::fd),
                 self.signals.as_ref().map(AsFd::as_fd),
                 self.stop.as_ref().map(AsFd::as_fd),
-                Some(self.pipeline.mailbox.exhausted.as_fd()),
+                Some(self.pipeline.shared.exhausted.as_fd()),
                 // A command sets the duration, even if it is not what is sampled.
                 Some(
                     self.workload
                         .as_ref()
-                        .map_or(self.pipeline.deserted.as_fd(), AsFd::as_fd),
+                        .map_or(self.pipeline.shared.deserted.as_fd(), AsFd::as_fd),
                 ),
             ];
             let [commanded, _, ends @ ..] = wait_readable(fds, timeout)?;
@@ -160,7 +159,7 @@ impl Supervisor {
         if self.can_switch {
             let mut request = self
                 .pipeline
-                .mailbox
+                .shared
                 .switch_request
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner);
@@ -202,6 +201,7 @@ impl Supervisor {
         };
         let events: Vec<_> = self
             .pipeline
+            .shared
             .sources
             .sampled
             .events

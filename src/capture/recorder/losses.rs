@@ -1,0 +1,101 @@
+//! Counts what never reached the recording, and says so in it.
+
+use super::batch::Batch;
+use super::sources::Sources;
+use super::state::{SYNTHESIZED, State};
+use crate::format::{Record, SampleId};
+
+pub struct Losses {
+    /// An id for each event of the kernel's. Those outside the recording use its first one's.
+    ids: Vec<u64>,
+    /// For each of those events, the samples that we gave up.
+    dropped: Vec<u64>,
+    /// Records for which a ring of samples had no room.
+    pub overflowed: u64,
+    pub side_band: u64,
+    pub throttles: u64,
+}
+
+impl Losses {
+    pub fn new(sources: &Sources) -> Self {
+        let id = |event| {
+            sources
+                .recorded
+                .get(event)
+                .unwrap_or(&sources.recorded[0])
+                .ids[0]
+        };
+        Self {
+            ids: (0..sources.layouts.len()).map(id).collect(),
+            dropped: vec![0; sources.layouts.len()],
+            overflowed: 0,
+            side_band: 0,
+            throttles: 0,
+        }
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.dropped.iter().sum()
+    }
+
+    /// Appends records for what a drainer gave up or found missing.
+    pub fn admit(&mut self, batch: &Batch, state: &State, out: &mut Vec<u8>) {
+        for (event, &count) in batch.dropped.iter().enumerate() {
+            self.dropped[event] += count;
+            self.put_lost(event, count, state, out);
+        }
+        self.side_band += batch.lost_side_band;
+        self.put_lost(0, batch.lost_side_band, state, out);
+    }
+
+    /// The kernel reports a loss with the next record that fits, so the last goes unreported.
+    /// `counted` is its own total for each event.
+    pub fn settle(&mut self, counted: &[u64], state: &State, out: &mut Vec<u8>) {
+        let unreported = counted.iter().sum::<u64>().saturating_sub(self.overflowed);
+        self.overflowed += unreported;
+        self.put_lost(0, unreported, state, out);
+    }
+
+    /// Appends each event's total, which is where perf looks.
+    pub fn put_totals(&self, counted: &[u64], state: &State, out: &mut Vec<u8>) {
+        for (event, (overflowed, dropped)) in counted.iter().zip(&self.dropped).enumerate() {
+            if let count @ 1.. = overflowed + dropped {
+                self.put(
+                    &Record::LostSamples {
+                        count,
+                        filtered: false,
+                    },
+                    event,
+                    state,
+                    out,
+                );
+            }
+        }
+    }
+
+    fn put_lost(&self, event: usize, count: u64, state: &State, out: &mut Vec<u8>) {
+        if count > 0 {
+            self.put(
+                &Record::Lost {
+                    id: self.ids[event],
+                    count,
+                },
+                event,
+                state,
+                out,
+            );
+        }
+    }
+
+    fn put(&self, record: &Record, event: usize, state: &State, out: &mut Vec<u8>) {
+        state.encode(
+            record,
+            &SampleId {
+                id: self.ids[event],
+                time: state.time(),
+                ..SYNTHESIZED
+            },
+            out,
+        );
+    }
+}

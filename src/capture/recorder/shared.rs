@@ -1,0 +1,73 @@
+//! What all the threads of a recording see.
+
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use super::batch::Backlog;
+use super::files::{Files, MAX_HELD};
+use super::jit::{MAX_RUNTIMES, Runtimes};
+use super::options::{BuildIds, Options};
+use super::sources::Sources;
+use crate::binary::{Cache, Store, StoreOptions};
+use crate::sys::child::raise_open_file_limit;
+use crate::sys::signals::Flag;
+
+/// The memory for records that wait to be unwound and written.
+const BACKLOG_PER_CPU: usize = 16 << 20;
+const MIN_BACKLOG: usize = 96 << 20;
+const MAX_BACKLOG: usize = 1 << 30;
+
+pub struct Shared {
+    pub options: Options,
+    pub sources: Sources,
+    pub backlog: Backlog,
+    pub files: Files,
+    pub runtimes: Runtimes,
+    /// When a new file was asked for.
+    pub switch_request: Mutex<Option<Instant>>,
+    /// Set before the last batches are drained.
+    pub ending: OnceLock<Ending>,
+    /// Every sampled task has exited.
+    pub deserted: Flag,
+    /// Nothing more can be written.
+    pub exhausted: Flag,
+    /// Ends the drainers after one more pass.
+    pub closed: Flag,
+}
+
+pub struct Ending {
+    /// When the events were turned off, by their clock.
+    pub time: Option<u64>,
+    /// What [`Sources::lost`] gave.
+    pub lost: Vec<u64>,
+}
+
+impl Shared {
+    pub fn new(sources: Sources, cpus: usize, options: Options) -> io::Result<Self> {
+        let store = Store::new(StoreOptions {
+            cache_dir: options.cache_dir.clone(),
+            ..StoreOptions::default()
+        });
+        let event_fds: usize = sources.layouts.iter().map(|event| event.ids.len()).sum();
+        let spare_fds = (raise_open_file_limit() as usize).saturating_sub(event_fds);
+        Ok(Self {
+            options,
+            sources,
+            backlog: Backlog::new((cpus * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG)),
+            files: Files::new(Arc::new(store), (spare_fds / 4).clamp(1, MAX_HELD)),
+            runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),
+            switch_request: Mutex::default(),
+            ending: OnceLock::new(),
+            deserted: Flag::new()?,
+            exhausted: Flag::new()?,
+            closed: Flag::new()?,
+        })
+    }
+
+    /// The cache, unless it is to be left alone.
+    pub fn cache(&self) -> Option<&Cache> {
+        let is_wanted = !self.options.no_cache && self.options.build_ids != BuildIds::None;
+        is_wanted.then(|| self.files.store().cache())
+    }
+}
