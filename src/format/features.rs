@@ -73,6 +73,9 @@ pub struct Topology {
     pub cores: Vec<Name>,
     /// The core and socket ids of each available CPU. Old files have none.
     pub cpus: Vec<(u32, u32)>,
+    /// One CPU list for each die, and the die id of each available CPU. Old files have neither.
+    pub dies: Vec<Name>,
+    pub die_ids: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -175,10 +178,14 @@ impl Features {
                 let (sockets, cores) = (list(r, string)?, list(r, string)?);
                 let count = self.cpu_counts.map_or(0, |counts| counts.available);
                 let cpus = repeat(count, || Ok((r.u32()?, r.u32()?))).unwrap_or_default();
+                let dies = list(r, string).unwrap_or_default();
+                let die_ids = repeat(count, || r.u32()).unwrap_or_default();
                 self.topology = Some(Topology {
                     sockets,
                     cores,
                     cpus,
+                    dies,
+                    die_ids,
                 });
             }
             feature::NUMA_TOPOLOGY => {
@@ -269,7 +276,12 @@ impl Features {
                 topology
                     .cpus
                     .iter()
-                    .fold(w, |w, &(core, socket)| w.u32(core).u32(socket));
+                    .fold(&mut *w, |w, &(core, socket)| w.u32(core).u32(socket));
+                // In a pipe these are not optional: perf would take the record's padding for them.
+                if !topology.die_ids.is_empty() {
+                    put_list(w, &topology.dies, put_string);
+                    topology.die_ids.iter().fold(w, |w, &die| w.u32(die));
+                }
             }
             feature::NUMA_TOPOLOGY => put_list(w, any(&self.numa_nodes)?, |w, node| {
                 put_string(

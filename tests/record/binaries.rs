@@ -116,7 +116,7 @@ fn a_library_that_only_calls_is_listed_and_kept() {
 #[test]
 fn only_what_is_hit_is_listed_and_cached() {
     let scratch = Scratch::new();
-    scratch.ok("echo 'int unused;' | cc -shared -nostdlib -xc -o libidle.so -");
+    scratch.ok("echo 'void unused(void) {}' | cc -shared -nostdlib -xc -o libidle.so -");
     scratch.build_spin("-Wl,--no-as-needed,-rpath,$PWD -L. -lidle");
     for (flag, listed, cached) in [
         ("", [true, false], "spin\n"),

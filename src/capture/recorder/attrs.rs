@@ -32,7 +32,7 @@ pub fn configure(event: &mut Event, options: &Options) -> Result<Option<String>,
     if event
         .terms
         .overwrite
-        .is_some_and(|own| own != options.overwrite)
+        .is_some_and(|own| own != options.overwrite.is_some())
     {
         return refuse("overwriting is for all events or none; use --overwrite");
     }

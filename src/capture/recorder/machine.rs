@@ -86,6 +86,10 @@ fn topology(sysfs: &Sysfs, online: &CpuSet, available: u32) -> Topology {
         sockets: lists_by(online, |cpu| place(cpu).socket)
             .map(|(_, cpus)| cpus)
             .collect(),
+        dies: lists_by(online, |cpu| (place(cpu).socket, place(cpu).die))
+            .map(|(_, cpus)| cpus)
+            .collect(),
+        die_ids: places.iter().map(|place| place.die).collect(),
         cores: lists_by(online, core_of).map(|(_, cpus)| cpus).collect(),
         cpus: places
             .iter()

@@ -40,8 +40,8 @@ pub struct Options {
     pub compression: Option<u32>,
     pub max_size: Option<u64>,
     pub switch: Option<Switch>,
-    /// Keep only the newest samples, in memory, until they are asked for.
-    pub overwrite: bool,
+    /// Keep only this many bytes of the newest samples for each CPU, in memory, until they are asked for.
+    pub overwrite: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

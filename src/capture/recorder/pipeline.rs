@@ -24,8 +24,7 @@ use crate::sys::signals::Flag;
 
 const CPUS_PER_DRAINER: usize = 8;
 const CPUS_PER_WORKER: usize = 4;
-/// What `--overwrite` keeps for each CPU, unless `-m` says otherwise.
-const FLIGHT_PER_CPU: usize = 512 << 10;
+
 const SYNTHESIS_BATCH: usize = 64 << 10;
 
 /// The stages before the sequencer, which run from the moment that events may fire.
@@ -153,14 +152,13 @@ impl Pipeline {
             .options
             .threads
             .unwrap_or(self.cpus.div_ceil(CPUS_PER_WORKER));
-        let flight_size = shared.options.ring_size.unwrap_or(FLIGHT_PER_CPU) * self.cpus;
+        let cpus = self.cpus;
         let done = Flag::new()?;
         let ends = [&done, &shared.exhausted].map(|flag| RaiseOnDrop(flag.clone()));
         let thread = threads::spawn("write", move || {
             let _ends = ends;
             let features = machine::features(&shared.sources, tracing_data);
-            let output =
-                Output::begin(reservation, features, flight_size, &shared.options, notify)?;
+            let output = Output::begin(reservation, features, cpus, &shared.options, notify)?;
             Sequencer::new(shared, output, sources, workers)?.run(batches)
         })?;
         Ok(Writing { done, thread })

@@ -79,7 +79,7 @@ impl Supervisor {
             signals,
             stop,
             notify,
-            can_switch: options.switch.is_some() || options.overwrite,
+            can_switch: options.switch.is_some() || options.overwrite.is_some(),
             schedule: edges.map(|(&at, on)| (started + at, on)).collect(),
             is_interrupted: false,
         })

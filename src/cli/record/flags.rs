@@ -90,6 +90,8 @@ pub struct Flags {
     pub command: Vec<OsString>,
 }
 
+/// What `--overwrite` keeps for each CPU, unless `-m` says otherwise.
+const FLIGHT_SIZE: usize = 512 << 10;
 const STACKS: &str = "Stacks and branches";
 
 #[derive(clap::Args)]
@@ -258,7 +260,7 @@ impl Flags {
             clock: self.fields.clockid,
             switch_events: self.switch_events,
             off_cpu: self.off_cpu,
-            ring_size: output.mmap_pages,
+            ring_size: output.mmap_pages.filter(|_| !output.overwrite),
             threads: output.threads,
             windows: self.delay.clone().unwrap_or_default(),
             build_ids: match (output.no_buildid, output.buildid_all) {
@@ -275,7 +277,9 @@ impl Flags {
                 max_files,
                 ..switch
             }),
-            overwrite: output.overwrite,
+            overwrite: output
+                .overwrite
+                .then_some(output.mmap_pages.unwrap_or(FLIGHT_SIZE)),
         }
     }
 }

@@ -128,11 +128,10 @@ pub struct Output {
 }
 
 impl Output {
-    /// `flight_size` is how many bytes of samples `--overwrite` keeps.
     pub fn begin(
         reservation: Reservation,
         features: Features,
-        flight_size: usize,
+        cpus: usize,
         options: &Options,
         notify: Notify,
     ) -> Result<Self, Error> {
@@ -148,7 +147,7 @@ impl Output {
             features,
             listed: FxHashSet::default(),
             compressor: None,
-            flight: options.overwrite.then(|| Flight::new(flight_size)),
+            flight: options.overwrite.map(|size| Flight::new(size * cpus)),
             pending: Vec::new(),
             preamble: Vec::new(),
             last_write: Instant::now(),
