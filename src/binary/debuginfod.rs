@@ -1,12 +1,13 @@
 //! Downloads by build-id from debuginfod servers.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crossbeam_channel::{RecvTimeoutError, Sender};
+use crossbeam_channel::Receiver;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::base::{BuildId, Name};
@@ -33,6 +34,7 @@ struct Server {
     failed: AtomicBool,
 }
 
+/// What a server's thread reports.
 enum Progress {
     Started { size: Option<u64> },
     Received(u64),
@@ -55,59 +57,77 @@ impl Debuginfod {
         }
     }
 
-    /// The first server's copy, in a file with no name. The caller checks its identity.
+    /// A copy from the server that answers first, in a file with no name.
+    /// The caller checks its identity.
     pub(super) fn fetch(&self, id: BuildId, what: Artifact, label: &Name) -> Option<File> {
         let what = match what {
             Artifact::Executable => "executable",
             Artifact::DebugInfo => "debuginfo",
         };
-        let mut working = self.servers.iter().filter(|s| !s.failed.load(Relaxed));
-        working.find_map(|server| {
-            let url = format!("{}/buildid/{id}/{what}", server.url);
-            self.watch(url, &format!("{what} for {label}"))
-                .unwrap_or_else(|error| {
-                    if !server.failed.swap(true, Relaxed) {
-                        let host = without_password(&server.url);
-                        let _ = writeln!(
-                            io::stderr(),
-                            "debuginfod server {host}: {error}; going on without it \
-                         (DEBUGINFOD_URLS names it)"
-                        );
-                    }
-                    None
-                })
-        })
-    }
-
-    /// Downloads on another thread, which is abandoned if it stalls.
-    fn watch(&self, url: String, label: &str) -> io::Result<Option<File>> {
+        let working = self.servers.iter().filter(|s| !s.failed.load(Relaxed));
+        let working: Vec<_> = working.collect();
+        working.first()?;
         let (agent, bars) = self.client.get_or_init(|| (agent(), MultiProgress::new()));
-        let (agent, (sender, receiver)) = (agent.clone(), crossbeam_channel::unbounded());
-        std::thread::Builder::new().spawn(move || {
-            let _ = sender.send(Progress::Ended(download(&agent, &url, &sender)));
-        })?;
-        let style = ProgressStyle::with_template("debuginfod: {msg} {bytes}/{total_bytes}");
-        let bar = ProgressBar::no_length().with_style(style.map_err(io::Error::other)?);
-        let bar = bars.add(bar).with_message(label.to_owned());
-        bar.tick();
-        let outcome = loop {
-            match receiver.recv_timeout(PATIENCE) {
-                Ok(Progress::Started { size }) if !bar.is_hidden() => {
-                    bar.set_length(size.unwrap_or(0));
-                }
-                Ok(Progress::Started { .. }) => {
-                    let _ = writeln!(io::stderr(), "debuginfod: downloading {label}");
-                }
-                Ok(Progress::Received(bytes)) => bar.inc(bytes),
-                Ok(Progress::Ended(outcome)) => break outcome,
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
-                    break Err(io::Error::other(format!("timed out after {PATIENCE:?}")));
-                }
-            }
-        };
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        let claimed = Arc::new(AtomicBool::new(false));
+        for (index, server) in working.iter().enumerate() {
+            let url = format!("{}/buildid/{id}/{what}", server.url);
+            let (agent, sender, claimed) = (agent.clone(), sender.clone(), Arc::clone(&claimed));
+            // A thread that stalls is abandoned.
+            let thread = std::thread::Builder::new().spawn(move || {
+                let report = |progress| sender.send((index, progress)).is_ok();
+                report(Progress::Ended(download(&agent, &url, &claimed, report)));
+            });
+            thread.ok()?;
+        }
+        let style = ProgressStyle::with_template("debuginfod: {msg} {bytes}/{total_bytes}").ok()?;
+        let bar = bars.add(ProgressBar::no_length().with_style(style));
+        bar.set_message(format!("{what} for {label}"));
+        let file = watch(working, &receiver, &bar);
         bar.finish_and_clear();
-        outcome
+        file
     }
+}
+
+impl Server {
+    fn give_up(&self, why: impl Display, bar: &ProgressBar) {
+        if !self.failed.swap(true, Relaxed) {
+            // What precedes an `@` is a password.
+            let host = self.url.rsplit('@').next().unwrap_or_default();
+            let _ = bar.suspend(|| writeln!(
+                io::stderr(),
+                "debuginfod server {host}: {why}; going on without it (DEBUGINFOD_URLS names it)"
+            ));
+        }
+    }
+}
+
+/// Waits until one server has sent the file, or all have failed to.
+fn watch(
+    servers: Vec<&Server>,
+    reports: &Receiver<(usize, Progress)>,
+    bar: &ProgressBar,
+) -> Option<File> {
+    let mut pending: Vec<_> = servers.into_iter().map(Some).collect();
+    while pending.iter().any(Option::is_some) {
+        let Ok((index, progress)) = reports.recv_timeout(PATIENCE) else {
+            for server in pending.into_iter().flatten() {
+                server.give_up(format_args!("timed out after {PATIENCE:?}"), bar);
+            }
+            break;
+        };
+        match progress {
+            Progress::Started { .. } if bar.is_hidden() => {
+                let _ = writeln!(io::stderr(), "debuginfod: downloading {}", bar.message());
+            }
+            Progress::Started { size } => bar.set_length(size.unwrap_or(0)),
+            Progress::Received(bytes) => bar.inc(bytes),
+            Progress::Ended(Ok(Some(file))) => return Some(file),
+            Progress::Ended(Ok(None)) => pending[index] = None,
+            Progress::Ended(Err(error)) => pending[index].take()?.give_up(error, bar),
+        }
+    }
+    None
 }
 
 // Debug files are public, so ring's lack of post-quantum key exchange costs nothing.
@@ -120,30 +140,29 @@ fn agent() -> ureq::Agent {
     config.user_agent(name).build().into()
 }
 
-/// `None` if the server does not have the file.
+/// `None` if the server does not have the file, or another has `claimed` it.
+/// `report` says whether anyone is still waiting.
 fn download(
     agent: &ureq::Agent,
     url: &str,
-    watcher: &Sender<Progress>,
+    claimed: &AtomicBool,
+    report: impl Fn(Progress) -> bool,
 ) -> io::Result<Option<File>> {
     let body = match agent.get(url).call() {
-        Ok(response) => response.into_body(),
-        Err(ureq::Error::StatusCode(404)) => return Ok(None),
+        Ok(response) if !claimed.swap(true, Relaxed) => response.into_body(),
+        Ok(_) | Err(ureq::Error::StatusCode(404)) => return Ok(None),
         Err(error) => return Err(error.into_io()),
     };
-    let report = |progress| watcher.send(progress).map_err(|_| io::ErrorKind::TimedOut);
-    let size = body.content_length();
-    report(Progress::Started { size })?;
+    let mut progress = Progress::Started {
+        size: body.content_length(),
+    };
     let mut body = body.into_with_config().limit(MAX_SIZE).reader();
     let mut file = tempfile::tempfile()?;
-    loop {
+    while report(progress) {
         match io::copy(&mut body.by_ref().take(STEP), &mut file)? {
             0 => return Ok(Some(file)),
-            bytes => report(Progress::Received(bytes))?,
+            bytes => progress = Progress::Received(bytes),
         }
     }
-}
-
-fn without_password(url: &str) -> &str {
-    url.rsplit_once('@').map_or(url, |(_, host)| host)
+    Ok(None)
 }

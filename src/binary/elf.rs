@@ -10,7 +10,7 @@ use object::{Endian, elf};
 
 use super::compressed::Codec;
 use super::contents::{Contents, content_identity, open_regular};
-use super::elf_headers::{Headers, SectionEntry, Segment};
+use super::elf_headers::{Headers, Packing, SectionEntry, Segment};
 use crate::base::{Arch, BuildId, Identity};
 
 #[derive(Debug, thiserror::Error)]
@@ -198,7 +198,7 @@ impl Binary {
         self.stored_section(name).is_some()
     }
 
-    fn stored_section(&self, name: &str) -> Option<(&SectionEntry, &[u8], Option<(Codec, u64)>)> {
+    fn stored_section(&self, name: &str) -> Option<(&SectionEntry, &[u8], Packing)> {
         if let Some(entry) = self.section_entry(name) {
             return Some((entry, self.stored(entry), entry.packing));
         }

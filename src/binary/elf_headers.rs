@@ -15,6 +15,8 @@ pub(super) type Elf64 = elf::FileHeader64<Endianness>;
 
 /// Note segments and sections beyond this many are not searched for a build-id.
 const MAX_NOTE_AREAS: usize = 64;
+/// Every address is looked for in all segments. The kernel runs no program with more than 1,170.
+const MAX_SEGMENTS: usize = 2048;
 
 pub(super) struct Headers {
     pub is_64: bool,
@@ -39,6 +41,9 @@ pub(super) struct Segment {
     pub file_size: u64,
 }
 
+/// How a section is compressed, and its size when expanded.
+pub(super) type Packing = Option<(Codec, u64)>;
+
 pub(super) struct SectionEntry {
     pub name: u32,
     pub kind: elf::SectionType,
@@ -49,8 +54,7 @@ pub(super) struct SectionEntry {
     pub link: u32,
     /// Its bytes in the file, after any compression header. Empty if they are not there.
     pub stored: Range<usize>,
-    /// How it is compressed, and its size when expanded.
-    pub packing: Option<(Codec, u64)>,
+    pub packing: Packing,
     pub expanded: OnceLock<Option<Vec<u8>>>,
 }
 
@@ -68,6 +72,7 @@ impl Headers {
     {
         let endian = header.endian()?;
         let segments = header.program_headers(endian, data)?;
+        let segments = &segments[..segments.len().min(MAX_SEGMENTS)];
         // A program runs without its section headers, so bad ones are no error.
         let sections = header.section_headers(endian, data);
         let cut = sections.is_err();

@@ -103,7 +103,7 @@ mod tests {
             ("f", "f"),
             ("Ss", "Ss"),
             ("RNvC1a1b", "RNvC1a1b"),
-            ("_Zorro", "_Zorro"),
+            ("_Zebra", "_Zebra"),
             ("leaf.cold", "leaf.cold"),
             ("_Z4leafi.isra.0", "leaf"),
             ("_Znwm@plt", "operator new@plt"),
@@ -121,7 +121,10 @@ mod tests {
             ),
             ("_RNvCs15kBYyAo9fc_7mycrate7example", "mycrate::example"),
         ] {
-            assert_eq!(demangle(symbol.as_bytes()), spelled.as_bytes(), "{symbol}");
+            assert_eq!(
+                String::from_utf8_lossy(&demangle(symbol.as_bytes())),
+                spelled
+            );
         }
     }
 

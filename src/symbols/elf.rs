@@ -164,6 +164,9 @@ impl ElfNames {
                 "it is stripped; install its debug symbols (a -dbgsym, -dbg or -debuginfo \
                  package), or set DEBUGINFOD_URLS"
             }
+            (false, ObjectKind::Module { .. }) => {
+                "its file does not place these addresses; pass --kallsyms with the table of that boot"
+            }
             (false, _) => "no symbol covers these addresses; link without discarding local symbols",
         };
         why.to_owned()

@@ -19,7 +19,7 @@ impl Resolver {
             fingerprint: fingerprint(recording),
             ..options
         });
-        let monotonic_clock = recording.events.get(0).is_some_and(|event| {
+        let monotonic_clock = recording.events.first().is_some_and(|event| {
             event.attr.has(Flag::UseClockid) && event.attr.clockid == libc::CLOCK_MONOTONIC
         });
         Self::new(
@@ -34,7 +34,7 @@ impl Resolver {
 
 /// The kernel never gives an event's id twice in one boot, and the size tells boots apart.
 fn fingerprint(recording: &Recording) -> Vec<u8> {
-    let id = recording.events.get(0).and_then(|event| event.ids.first());
+    let id = recording.events.first().and_then(|event| event.ids.first());
     let size = recording
         .file_header
         .as_ref()

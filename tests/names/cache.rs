@@ -73,6 +73,24 @@ fn bad_entries_are_passed_over_and_repaired() {
 }
 
 #[test]
+fn a_binary_is_opened_once_under_any_number_of_names() {
+    let scratch = Scratch::new();
+    let (key, _) = build_inlined(&scratch, "cc");
+    let resolver = resolver(&scratch, StoreOptions::default());
+    let first = resolver.store().open(&key).unwrap();
+    for container in 0..100 {
+        let key = ObjectKey {
+            path: format!("/{container}/app").into(),
+            ..key.clone()
+        };
+        assert!(std::sync::Arc::ptr_eq(
+            &first,
+            &resolver.store().open(&key).unwrap()
+        ));
+    }
+}
+
+#[test]
 fn writers_that_race_leave_one_whole_entry() {
     let scratch = Scratch::new();
     let (key, _) = build_inlined(&scratch, "cc");

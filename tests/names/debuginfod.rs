@@ -81,6 +81,30 @@ fn a_missing_program_and_its_debug_file_are_fetched_once() {
 }
 
 #[test]
+fn a_silent_server_does_not_hold_up_one_that_answers() {
+    let scratch = Scratch::new();
+    let (key, outer) = build_inlined(&scratch, "cc -Wl,--build-id");
+    let mocks = [
+        Vec::new(),
+        vec![("debuginfo".to_owned(), scratch.read("app"))],
+    ]
+    .map(Mock::start);
+    scratch.ok("strip app");
+    let debuginfod_urls = Some(format!("{} {}", mocks[0].url, mocks[1].url));
+    let resolver = resolver(
+        &scratch,
+        StoreOptions {
+            debuginfod_urls,
+            ..Default::default()
+        },
+    );
+    assert_eq!(
+        spell(&resolver.resolve(&key, &places([outer.start]), BARE)),
+        ["outer"]
+    );
+}
+
+#[test]
 fn a_server_that_sends_another_file_is_not_believed() {
     let scratch = Scratch::new();
     scratch.ok("cc -O2 -g -Douter=decoy -Wl,--build-id -o decoy \"$PROGRAMS/inlined.c\"");
