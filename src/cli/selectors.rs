@@ -135,7 +135,7 @@ impl TargetArgs {
         self.all_cpus || self.cpus.is_some() || self.names_tasks()
     }
 
-    fn names_tasks(&self) -> bool {
+    pub fn names_tasks(&self) -> bool {
         !self.pids.is_empty() || !self.tids.is_empty() || self.user.is_some()
     }
 

@@ -158,7 +158,8 @@ impl<'a> Kernel<'a> {
                 .online_cpus()
                 .is_ok_and(|online| !online.contains(cpu)),
             (Some(libc::EACCES), _) => {
-                matches!(self.target.tasks, Tasks::User(_)) && event.attr.has(Flag::ExcludeKernel)
+                matches!(self.target.tasks, Tasks::User(_) | Tasks::EachThread)
+                    && event.attr.has(Flag::ExcludeKernel)
             }
             _ => false,
         }

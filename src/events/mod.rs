@@ -3,6 +3,7 @@
 //! A [`Selection`] holds events written in perf's grammar, a [`Target`] holds CPUs and threads, and
 //! [`open`] joins the two.
 
+pub(crate) mod catalog;
 mod error;
 mod event;
 mod fallback;
@@ -18,6 +19,8 @@ mod selection;
 mod syntax;
 mod target;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod tracepoint;
 mod vendor;
 

@@ -68,3 +68,11 @@ pub fn of(attr: &Attr) -> String {
     }
     letters + &"p".repeat(attr.precise_ip().into())
 }
+
+pub fn restrict(level: char, event: &mut Event) {
+    for (letter, exclusion) in PRIVILEGES {
+        event.attr.set(exclusion, letter != level);
+    }
+    event.fixed_privilege = true;
+    event.append_modifiers(&level.to_string());
+}

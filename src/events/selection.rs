@@ -84,6 +84,17 @@ impl Selection {
         Ok(())
     }
 
+    /// Confines the events that choose no privilege level themselves to `u` or `k`.
+    pub(crate) fn restrict(&mut self, level: char) {
+        for event in self
+            .events
+            .iter_mut()
+            .filter(|event| !event.fixed_privilege)
+        {
+            modifiers::restrict(level, event);
+        }
+    }
+
     /// Gives each event in turn a cgroup, or none for an empty name. One name serves all.
     pub fn assign_cgroups(&mut self, names: &[&str]) -> Result<(), Error> {
         if names.len() > self.events.len() {

@@ -19,6 +19,8 @@ pub enum Tasks {
     Threads(Vec<u32>),
     /// Every thread that runs as this uid.
     User(u32),
+    /// Every thread that runs now, each on its own.
+    EachThread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +79,10 @@ impl Tasks {
                 let leaders: Vec<_> = leaders.collect::<Result<_, _>>()?;
                 Ok(leaders.iter().flat_map(|t| threads_of(t.pid)).collect())
             }
+            Self::EachThread => Ok(procfs::processes()?
+                .into_iter()
+                .flat_map(threads_of)
+                .collect()),
             &Self::User(uid) => {
                 let pids = procfs::processes_of(uid)?;
                 Ok(pids.into_iter().flat_map(threads_of).collect())
@@ -91,7 +97,7 @@ impl Tasks {
             Self::Processes(pids) => format!("process {}", list(pids)),
             Self::Threads(tids) => format!("thread {}", list(tids)),
             Self::User(uid) => format!("a process of user {uid} that can be watched"),
-            Self::All | Self::Own | Self::Child(_) => "the workload".to_owned(),
+            Self::All | Self::EachThread | Self::Own | Self::Child(_) => "the workload".to_owned(),
         }
     }
 }

@@ -134,12 +134,6 @@ impl EventFd {
         checked(unsafe { ioctls::SET_FILTER(self.raw(), filter.as_ptr().cast_mut()) })
     }
 
-    /// Stops or resumes writing to the ring.
-    pub fn pause_output(&self, paused: bool) -> io::Result<()> {
-        // SAFETY: the request takes an integer.
-        checked(unsafe { ioctls::PAUSE_OUTPUT(self.raw(), paused.into()) })
-    }
-
     /// This event's own state, even where the kernel gives its whole group's.
     pub fn read(&self) -> io::Result<Reading> {
         let (mut alone, mut group) = ([0; 40], Vec::new());

@@ -1,0 +1,237 @@
+//! From each counter's readings to the rows that `stat` prints.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::events::{Clock, Cpus, Event, Instance, OpenEvent, Reading, Source};
+use crate::sys::child::Exit;
+use crate::sys::procfs;
+use crate::sys::sysfs::{Sysfs, Topology};
+
+/// What each row sums over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Aggregation {
+    #[default]
+    Global,
+    Cpu,
+    Core,
+    Die,
+    Socket,
+    Node,
+    Thread,
+}
+
+/// An event as it is shown: the boxes of an uncore PMU make one.
+#[derive(Debug)]
+pub struct Series {
+    pub event: Event,
+    pub generic_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missing {
+    NotSupported,
+    NotCounted,
+}
+
+/// One row.
+#[derive(Clone, Debug)]
+pub struct Count {
+    pub series: Arc<Series>,
+    /// As in `CPU3`, `S0-D0-C1` or `bash-42`. Empty for a global row.
+    pub place: Arc<str>,
+    /// How many counters were summed.
+    pub counters: usize,
+    /// Scaled for multiplexing, but not yet by the event's own scale.
+    pub value: Result<f64, Missing>,
+    /// The sums as the kernel gave them.
+    pub reading: Reading,
+    /// The standard error of a mean over runs, as a fraction of it.
+    pub spread: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub counts: Vec<Count>,
+    /// For how long the counters were enabled.
+    pub elapsed: Duration,
+}
+
+/// Which counters make up each row.
+pub struct Layout {
+    rows: Vec<Row>,
+    scale: bool,
+}
+
+struct Row {
+    series: Arc<Series>,
+    place: Arc<str>,
+    /// Each an event's position, and an instance's within it.
+    parts: Vec<(usize, usize)>,
+}
+
+impl Layout {
+    pub fn new(events: &[OpenEvent], aggregation: Aggregation, merge: bool, scale: bool) -> Self {
+        let sysfs = Sysfs::system();
+        let mut places: BTreeMap<_, (PlaceKey, Arc<str>)> = BTreeMap::new();
+        let mut parts: BTreeMap<(usize, PlaceKey), Row> = BTreeMap::new();
+        let mut without_counters = Vec::new();
+        for (number, (series, members)) in merge_boxes(events, merge).into_iter().enumerate() {
+            let row = |place: &Arc<str>| Row {
+                series: series.clone(),
+                place: place.clone(),
+                parts: Vec::new(),
+            };
+            for &event in &members {
+                for (index, instance) in events[event].instances.iter().enumerate() {
+                    let known = places.entry((instance.thread, instance.cpu));
+                    let (key, place) = known.or_insert_with(|| aggregation.place(instance, &sysfs));
+                    let row = parts.entry((number, *key)).or_insert_with(|| row(place));
+                    row.parts.push((event, index));
+                }
+            }
+            if members
+                .iter()
+                .all(|&event| events[event].instances.is_empty())
+            {
+                without_counters.push((number, series));
+            }
+        }
+        let mut places: BTreeMap<_, _> = places.into_values().collect();
+        if places.is_empty() {
+            places.insert(PlaceKey::default(), "".into());
+        }
+        for (number, series) in without_counters {
+            let is_tool = matches!(series.event.source, Source::Tool(_));
+            for (key, place) in places.iter().take(if is_tool { 1 } else { usize::MAX }) {
+                let (series, place) = (series.clone(), place.clone());
+                parts.insert(
+                    (number, *key),
+                    Row {
+                        series,
+                        place,
+                        parts: Vec::new(),
+                    },
+                );
+            }
+        }
+        let mut rows: Vec<_> = parts.into_iter().collect();
+        if aggregation.sums_cpus() {
+            rows.sort_by_key(|((_, place), _)| *place);
+        }
+        let rows = rows.into_iter().map(|(_, row)| row).collect();
+        Self { rows, scale }
+    }
+
+    /// The counts between two snapshots, each indexed by event and instance.
+    pub(super) fn table(
+        &self,
+        [before, after]: [&[Vec<Reading>]; 2],
+        elapsed: Duration,
+        exit: Option<Exit>,
+    ) -> Table {
+        let count = |row: &Row| {
+            let event = &row.series.event;
+            let (mut reading, mut total) = (Reading::default(), 0.0);
+            for &(event_index, instance) in &row.parts {
+                let now = after[event_index][instance];
+                let mut part = now.since(&before[event_index][instance]);
+                if event.snapshot {
+                    part.value = now.value;
+                }
+                reading += part;
+                total += part.scaled().filter(|_| self.scale).unwrap_or(part.value) as f64;
+            }
+            let value = match event.source {
+                Source::Tool(clock) => {
+                    let time = match clock {
+                        Clock::Elapsed => Some(elapsed),
+                        Clock::User => exit.map(|exit| exit.user_time),
+                        Clock::System => exit.map(|exit| exit.system_time),
+                    };
+                    let time = time.map(|time| time.as_nanos() as u64);
+                    [reading.value, reading.enabled, reading.running] = [time.unwrap_or(0); 3];
+                    time.map(|time| time as f64).ok_or(Missing::NotCounted)
+                }
+                _ if row.parts.is_empty() => Err(Missing::NotSupported),
+                _ if reading.running == 0 || event.is_blind() => Err(Missing::NotCounted),
+                _ => Ok(total),
+            };
+            Count {
+                series: row.series.clone(),
+                place: row.place.clone(),
+                counters: row.parts.len(),
+                value,
+                reading,
+                spread: None,
+            }
+        };
+        let counts = self.rows.iter().map(count).collect();
+        Table { counts, elapsed }
+    }
+}
+
+/// Each series, and the positions of its events.
+fn merge_boxes(events: &[OpenEvent], merge: bool) -> Vec<(Arc<Series>, Vec<usize>)> {
+    let mut all: Vec<(Arc<Series>, Vec<usize>)> = Vec::new();
+    for (index, OpenEvent { event, .. }) in events.iter().enumerate() {
+        let is_box = matches!(event.cpus, Cpus::Shared(_));
+        let is_other_box = |&member: &usize| {
+            let other = &events[member].event;
+            (&other.name, &other.cgroup) == (&event.name, &event.cgroup) && other.pmu != event.pmu
+        };
+        if is_box
+            && merge
+            && let Some((_, members)) = all.iter_mut().find(|s| s.1.iter().all(is_other_box))
+        {
+            members.push(index);
+            continue;
+        }
+        let mut event = event.clone();
+        if let Some(pmu) = event.pmu.as_ref().filter(|_| is_box && !merge) {
+            event.name = format!("{} [{pmu}]", event.name);
+        }
+        let generic_name = event.generic_name();
+        all.push((
+            Arc::new(Series {
+                event,
+                generic_name,
+            }),
+            vec![index],
+        ));
+    }
+    all
+}
+
+type PlaceKey = [u32; 3];
+
+impl Aggregation {
+    /// Whether a row covers several CPUs, and so says how many.
+    pub fn sums_cpus(self) -> bool {
+        matches!(self, Self::Core | Self::Die | Self::Socket | Self::Node)
+    }
+
+    fn place(self, instance: &Instance, sysfs: &Sysfs) -> (PlaceKey, Arc<str>) {
+        let cpu = instance.cpu.unwrap_or(0);
+        let (key, label) = match (self, instance.thread) {
+            (Self::Global, _) => ([0; 3], String::new()),
+            (Self::Cpu, _) => ([cpu, 0, 0], format!("CPU{cpu}")),
+            (Self::Node, _) => ([sysfs.node(cpu), 0, 0], format!("N{}", sysfs.node(cpu))),
+            (Self::Thread, None) => ([0; 3], "all".to_owned()),
+            (Self::Thread, Some(thread)) => {
+                let comm = procfs::comm(thread.tid).unwrap_or("unknown".into());
+                ([thread.tid, 0, 0], format!("{comm}-{}", thread.tid))
+            }
+            (Self::Core | Self::Die | Self::Socket, _) => {
+                let Topology { socket, die, core } = sysfs.topology(cpu);
+                match self {
+                    Self::Socket => ([socket, 0, 0], format!("S{socket}")),
+                    Self::Die => ([socket, die, 0], format!("S{socket}-D{die}")),
+                    _ => ([socket, die, core], format!("S{socket}-D{die}-C{core}")),
+                }
+            }
+        };
+        (key, label.into())
+    }
+}
