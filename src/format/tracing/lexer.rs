@@ -41,7 +41,7 @@ fn quoted_len(text: &str, quote: char) -> Option<usize> {
     let mut chars = text.char_indices().skip(1);
     loop {
         match chars.next()? {
-            (_, '\\') => drop(chars.next()),
+            (_, '\\') => _ = chars.next(),
             (at, c) if c == quote => return Some(at + 1),
             _ => {}
         }

@@ -79,7 +79,7 @@ impl<'t> Parser<'t> {
     }
 
     fn eat(&mut self, sign: &str) -> Option<()> {
-        (*self.tokens.first()? == Token::Sign(sign)).then(|| drop(self.next()))
+        (*self.tokens.first()? == Token::Sign(sign)).then(|| _ = self.next())
     }
 
     fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Option<Value>) -> Option<Value> {
