@@ -162,7 +162,7 @@ proptest! {
             cpu_counts: Some(CpuCounts { available: 1, online: n }),
             command_line: names.clone(),
             events: vec![EventDescription { name: Some(name(2)), ..events[0].clone() }],
-            topology: Some(Topology { sockets: names.clone(), cores: vec![name(1)], cpus: vec![(n, 2)] }),
+            topology: Some(Topology { sockets: names.clone(), cores: vec![name(1)], cpus: vec![(n, 2)], dies: vec![name(2)], die_ids: vec![n] }),
             numa_nodes: vec![NumaNode { number: n, total_kb: 5, free_kb: 4, cpus: name(2) }],
             branch_stack: true,
             pmus: vec![(n, name(1))],
