@@ -65,7 +65,7 @@ pub enum Unavailable {
          kernel.kptr_restrict and kernel.perf_event_paranoid"
     )]
     HiddenKernel,
-    #[error("its runtime left no perf map file or jitdump")]
+    #[error("there is no perf map file or jitdump for this process")]
     NoJitFile,
     #[error("no file holds this code")]
     NoFile,
