@@ -94,7 +94,9 @@ static void jit(long milliseconds) {
     __builtin___clear_cache(code, code + size);
     while (thread_microseconds() < milliseconds * 1000) ((void (*)(long))code)(1000000);
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
-    FILE *map = fopen(path, "w");
+    /* Pids are reused, and a map that is there already is someone else's. */
+    FILE *map = fopen(path, "wx");
+    if (!map) exit(1);
     fprintf(map, "%lx %lx generated_loop\n", (long)code, size);
     fclose(map);
     puts(path);
