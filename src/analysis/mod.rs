@@ -3,6 +3,7 @@
 pub mod annotate;
 mod call_tree;
 mod hist;
+pub mod merged;
 mod sort_key;
 mod steps;
 mod table;

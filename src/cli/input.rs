@@ -104,7 +104,7 @@ impl InputArgs {
 
     /// A pipe on standard input is read when no file is named and there is no perf.data. perf prefers
     /// the pipe, and so hangs under any program that leaves one open.
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         let piped =
             || std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.file_type().is_fifo());
         match &self.input {

@@ -1,6 +1,8 @@
 //! The command line: one module per command, which parses, calls the library and prints.
 
 mod input;
+mod merging;
+mod out_file;
 mod output;
 mod selectors;
 mod status;

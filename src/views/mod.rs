@@ -3,6 +3,8 @@
 pub mod annotate;
 pub mod attr;
 pub mod dump;
+pub mod export;
+pub mod flamegraph;
 pub mod header;
 pub(crate) mod list;
 mod record_text;

@@ -76,6 +76,27 @@ pub fn write_percent(out: &mut Vec<u8>, percent: f64, width: usize, colour: bool
     out.extend_from_slice(colour.map_or(&b""[..], |_| b"\x1b[m"));
 }
 
+/// A JSON list, each of whose items `write` appends.
+#[inline]
+pub fn write_list<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T>,
+    mut write: impl FnMut(&mut Vec<u8>, T),
+) {
+    out.push(b'[');
+    for item in items {
+        write(out, item);
+        out.push(b',');
+    }
+    out.pop_if(|last| *last == b',');
+    out.push(b']');
+}
+
+pub fn write_json_text(out: &mut Vec<u8>, text: &str) {
+    // Neither a string nor a vector can make it fail.
+    let _ = serde_json::to_writer(out, text);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
