@@ -1,16 +1,20 @@
-//! The callers of a frame too large for any copy, read from the thread while it still runs.
+//! The stack of a thread that still runs, read from its memory.
 //!
-//! `rustc` does nearly everything under two frames of over 200 KB, which no sample ever sees past.
-//! A read comes later than its sample, so a word counts only if it had the same value before the
-//! sample and after it, and in many reads.
+//! It gives the callers of a frame too large for any copy: `rustc` does nearly everything under two
+//! frames of over 200 KB. A read comes later than its sample, so a word counts only if it had the
+//! same value before the sample and after it, and in many reads.
+//!
+//! It also shows when the callers in an earlier stack have since been replaced.
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::{ClockId, clock_gettime};
+
+use super::walk::Step;
 
 const PAGE: u64 = 4096;
 /// How many reads must agree on a word. Each change multiplies it by [`DISTRUST`].
@@ -21,6 +25,9 @@ const BETWEEN_PROBES: Duration = Duration::from_micros(250);
 const BETWEEN_PROBATIONS_NS: u64 = 50_000_000;
 const MAX_THREADS: usize = 32;
 const MAX_PAGES: usize = 32;
+const MAX_WORDS: usize = 4096;
+/// How many of the outermost callers in an earlier stack are checked.
+const CHECKED_CALLERS: usize = 256;
 
 /// An address and the word that was read there.
 pub(super) type Witnessed = (u64, u64);
@@ -37,6 +44,8 @@ pub(super) struct Watch {
     memory: Option<File>,
     pages: FxHashMap<u64, Page>,
     words: FxHashMap<u64, Word>,
+    /// The address and stack pointer of each cut at which an earlier stack was found out of date.
+    fickle: FxHashSet<(u64, Option<u64>)>,
     /// When the current sample was taken.
     time: u64,
     /// The words that the current sample relies on.
@@ -109,6 +118,7 @@ impl Watch {
             memory: File::open(format!("/proc/{tid}/mem")).ok(),
             pages: FxHashMap::default(),
             words: FxHashMap::default(),
+            fickle: FxHashSet::default(),
             time: 0,
             used: Vec::new(),
             doubted: false,
@@ -116,6 +126,10 @@ impl Watch {
     }
 
     fn begin(&mut self, time: u64) {
+        if self.words.len().max(self.fickle.len()) > MAX_WORDS {
+            self.words.clear();
+            self.fickle.clear();
+        }
         self.time = time;
         self.used.clear();
         self.doubted = false;
@@ -123,9 +137,7 @@ impl Watch {
 
     /// The word as it is now. Check [`Watch::evidence`] before believing what follows from it.
     pub fn word(&mut self, address: u64) -> Option<u64> {
-        let page = self.page(address & !(PAGE - 1))?;
-        let value = u64::from_le_bytes(*page.bytes[(address % PAGE) as usize..].first_chunk()?);
-        let read_at = page.read_at;
+        let (value, read_at) = self.read(address)?;
         let first = |needed| Word {
             value,
             since: read_at,
@@ -154,11 +166,34 @@ impl Watch {
         (!self.doubted).then_some(&self.used)
     }
 
-    /// A page as it was at some time after the sample.
-    fn page(&mut self, start: u64) -> Option<&Page> {
-        let memory = self.memory.as_ref()?;
+    /// Whether all of `words` are trusted to have held for the current sample too.
+    pub fn confirms(&mut self, words: &[Witnessed]) -> bool {
+        words
+            .iter()
+            .all(|&(address, value)| self.word(address) == Some(value))
+            && !self.doubted
+    }
+
+    /// Whether `callers` (outermost first) are not to be taken for those of `cut`, because the
+    /// thread is now under others, or once was after such a cut.
+    pub fn refutes(&mut self, cut: &Step, callers: &[Step]) -> bool {
+        let cut = (cut.frame.address, cut.sp);
+        let is_replaced = |caller: &Step| {
+            let now = caller.slot.and_then(|slot| self.read(slot.get()));
+            // The high bits may be signed.
+            now.is_some_and(|(value, _)| value as u32 != caller.frame.address as u32)
+        };
+        if callers.iter().take(CHECKED_CALLERS).any(is_replaced) {
+            self.fickle.insert(cut);
+        }
+        self.fickle.contains(&cut)
+    }
+
+    /// A word as it was at some time after the sample, and that time.
+    fn read(&mut self, address: u64) -> Option<(u64, u64)> {
+        let (memory, start) = (self.memory.as_ref()?, address & !(PAGE - 1));
         if self.pages.len() >= MAX_PAGES && !self.pages.contains_key(&start) {
-            return None;
+            self.pages.clear();
         }
         let page = self.pages.entry(start).or_insert_with(|| Page {
             bytes: Box::new([0; PAGE as usize]),
@@ -168,7 +203,8 @@ impl Watch {
             memory.read_exact_at(&mut page.bytes[..], start).ok()?;
             page.read_at = now();
         }
-        Some(page)
+        let word = page.bytes[(address - start) as usize..].first_chunk()?;
+        Some((u64::from_le_bytes(*word), page.read_at))
     }
 }
 

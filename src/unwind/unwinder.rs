@@ -110,20 +110,16 @@ impl Unwinder {
         let Some((callers, witnessed)) = self.history.callers(snapshot, &self.steps) else {
             return false;
         };
-        if !witnessed.is_empty() {
-            let watch = self
-                .live
-                .as_mut()
-                .and_then(|live| live.watch(snapshot.tid, snapshot.time));
-            let Some(mut watch) = watch.map(RefCell::borrow_mut) else {
-                return false;
-            };
-            let unchanged = witnessed
-                .iter()
-                .all(|&(address, value)| watch.word(address) == Some(value));
-            if !unchanged || watch.evidence().is_none() {
-                return false;
+        let live = self.live.as_mut().filter(|_| !snapshot.stack.is_empty());
+        let watch = live.and_then(|live| live.watch(snapshot.tid, snapshot.time));
+        let holds = match (watch.map(RefCell::borrow_mut), self.steps.last()) {
+            (Some(mut watch), Some(cut)) => {
+                watch.confirms(witnessed) && !watch.refutes(cut, callers)
             }
+            _ => witnessed.is_empty(),
+        };
+        if !holds {
+            return false;
         }
         self.steps.extend(callers.iter().rev());
         self.witnessed.extend(witnessed);

@@ -125,6 +125,21 @@ FRAME void recursion_5000(void) { recurse(5000, 0); }
 /* About 100 KB deep, entered slowly enough for samples to overlap. */
 FRAME void slow_descent(void) { recurse(1000, 1); }
 
+/* The same for recursion a little deeper than the copy, which only the first caller enters slowly. */
+FRAME void dive(int depth, int slowly) {
+    volatile char local[400];
+    local[0] = 0;
+    for (int i = 0; slowly && i < 100000; i++) sink += i;
+    depth ? dive(depth - 1, slowly) : next();
+    sink += local[0];
+}
+FRAME void first_work(void) {
+    while (clock() < milliseconds * (CLOCKS_PER_SEC / 2000)) leaf();
+}
+FRAME void first_caller(void) { next = first_work, dive(110, 1); }
+FRAME void second_caller(void) { next = burn, dive(110, 0); }
+FRAME void succeeding(void) { first_caller(), second_caller(); }
+
 FRAME void *thread_main(void *unused) {
     burn();
     return unused;
@@ -183,7 +198,7 @@ static const struct {
     CASE(prologue),   CASE(expression),  CASE(in_signal),      CASE(other_signal_stack),
     CASE(frame_20k),  CASE(frame_128k),  CASE(alternating),    CASE(recursion_5000),
     CASE(thread),     CASE(many_threads), CASE(slow_descent),  CASE(many_vforks),
-    CASE(forked),     CASE(jit),         CASE(coroutine),
+    CASE(forked),     CASE(jit),         CASE(coroutine),      CASE(succeeding),
 };
 
 int main(int argc, char **argv) {

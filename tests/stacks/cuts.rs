@@ -23,6 +23,20 @@ fn callers_that_take_turns_above_a_large_frame_are_not_mixed_up() {
 }
 
 #[test]
+fn an_earlier_stack_is_not_lent_to_a_later_caller() {
+    let stacks = Stacks::record(&with_frames(""), "./frames succeeding 1000");
+    assert!(
+        stacks
+            .through("first_work")
+            .share(|stack| is_under_start(stack, "main;succeeding;first_caller;dive"))
+            > 0.0
+    );
+    stacks
+        .through("burn")
+        .assert_all(|stack| !stack.contains("first_caller"));
+}
+
+#[test]
 fn deep_recursion_is_marked_as_cut_and_counted_by_record_and_report() {
     let scratch = with_frames("");
     let recorded = scratch.run("reperf record -e cpu-clock -F 1000 -g ./frames recursion_5000 100");

@@ -1,5 +1,7 @@
 //! The step from one frame to its caller, for each kind of rule.
 
+use std::num::NonZeroU64;
+
 use super::{Cursor, MAX_FRAME_BYTES, Place, Step, Walk, add};
 use crate::base::StopReason::{self, BadFrame, Complete, MissingBinary, NoRule, StackExhausted};
 use crate::unwind::expression::Inputs;
@@ -54,16 +56,23 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     #[inline]
     fn by_plain(&self, rule: &Plain) -> Result<Cursor, StopReason> {
         let (at, cfa) = (&self.at, self.cfa(rule)?);
-        let address = match rule.return_slot.map(|slot| add(cfa, slot)) {
-            Some(slot) if slot >= at.sp => self.stack.word(slot).ok_or(StackExhausted)?,
-            _ => at.link.ok_or(BadFrame)?,
+        let slot = rule
+            .return_slot
+            .map(|slot| add(cfa, slot))
+            .filter(|&slot| slot >= at.sp);
+        let address = match slot {
+            Some(slot) => self.stack.word(slot).ok_or(StackExhausted)?,
+            None => at.link.ok_or(BadFrame)?,
         };
         let fp = match rule.fp_slot.map(|slot| add(cfa, slot)) {
             // An epilogue's tables still name the slots that it has popped, which are not copied.
             Some(slot) if slot >= self.stack.start => self.stack.word(slot),
             _ => at.fp,
         };
-        Ok(Cursor::returning(address, cfa, fp))
+        Ok(Cursor {
+            slot: slot.and_then(NonZeroU64::new),
+            ..Cursor::returning(address, cfa, fp)
+        })
     }
 
     fn by_general(&self, rule: &General) -> Result<(Cursor, Registers), StopReason> {
@@ -176,6 +185,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     fn by_record(&self, fp: u64) -> Result<Cursor, StopReason> {
         let address = self.stack.word(fp.wrapping_add(8)).ok_or(StackExhausted)?;
         let mut caller = Cursor::returning(address, fp.wrapping_add(16), self.stack.word(fp));
+        caller.slot = NonZeroU64::new(fp.wrapping_add(8));
         caller.sp_is_bound = self.machine.link.is_some();
         Ok(caller)
     }
@@ -215,6 +225,7 @@ impl Cursor {
         Self {
             frame: Frame::returning(address),
             sp,
+            slot: None,
             sp_is_bound: false,
             fp,
             link: None,

@@ -3,6 +3,7 @@
 mod caller;
 
 use std::cell::RefCell;
+use std::num::NonZeroU64;
 
 use super::live::Watch;
 use super::machine::{Machine, Registers, StackCopy, low_bits};
@@ -24,6 +25,8 @@ pub(super) struct Step {
     pub frame: Frame,
     /// Unknown for frames from the kernel's chain.
     pub sp: Option<u64>,
+    /// Where on the stack its address was, if that is known.
+    pub slot: Option<NonZeroU64>,
     rule: Option<RuleId>,
 }
 
@@ -31,6 +34,7 @@ pub(super) struct Step {
 #[derive(Clone, Copy)]
 struct Cursor {
     frame: Frame,
+    slot: Option<NonZeroU64>,
     sp: u64,
     /// On AArch64 a frame record may be anywhere in its frame, so it only bounds the caller's sp.
     sp_is_bound: bool,
@@ -74,6 +78,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 exact: true,
             },
             sp: sampled(machine.sp)?,
+            slot: None,
             sp_is_bound: false,
             fp: sampled(machine.fp),
             link: machine.link.and_then(sampled),
@@ -105,7 +110,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             None if self.stack.bytes.is_empty() => return Complete,
             None => Place::Missing,
         };
-        self.push(frame, Some(self.at.sp), self.place);
+        self.push(frame, Some(self.at.sp), None, self.place);
         self.climb()
     }
 
@@ -168,7 +173,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 }
                 _ => return if_impossible,
             };
-            self.push(caller.frame, Some(caller.sp), self.place);
+            self.push(caller.frame, Some(caller.sp), caller.slot, self.place);
             self.at = caller;
         }
         StopReason::DepthLimit
@@ -202,12 +207,17 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
     }
 
     #[inline]
-    fn push(&mut self, frame: Frame, sp: Option<u64>, place: Place) {
+    fn push(&mut self, frame: Frame, sp: Option<u64>, slot: Option<NonZeroU64>, place: Place) {
         let rule = match place {
             Place::Rule(id) => Some(id),
             Place::Jit | Place::Missing => None,
         };
-        self.steps.push(Step { frame, sp, rule });
+        self.steps.push(Step {
+            frame,
+            sp,
+            slot,
+            rule,
+        });
     }
 
     fn rule(&self, place: Place) -> Option<&Rule> {
@@ -243,7 +253,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 break;
             };
             place = caller;
-            self.push(frame, sp.take(), place);
+            self.push(frame, sp.take(), None, place);
         }
         match self.rule(place) {
             Some(Rule::Root { .. }) => Complete,
