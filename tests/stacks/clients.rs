@@ -9,10 +9,16 @@ fn cargo_flamegraph_draws_a_default_rust_project() {
     scratch.ok("cargo new -q --vcs none frames && cp \"$PROGRAMS/frames.rs\" frames/src/main.rs");
     scratch.ok("cd frames && unset CARGO_TARGET_DIR && PERF=\"$REPERF\" cargo flamegraph --post-process 'tee folded' -- 300");
     let folded = String::from_utf8(scratch.read("frames/folded")).unwrap();
-    let stacks = Stacks(folded.lines().map(|line| line.replace(' ', ";")).collect());
-    stacks.through("frames::leaf").assert_all(|stack| {
-        stack.starts_with("frames;_start;") && stack.contains(";frames::main;frames::mid;")
-    });
+    let is_right = |stack: &str| {
+        stack.starts_with("frames;_start;")
+            && stack.contains(";frames::main;frames::mid;frames::leaf")
+    };
+    assert!(
+        folded
+            .lines()
+            .all(|stack| is_right(stack) || !stack.contains("frames::leaf")),
+        "{folded}"
+    );
 
     let graph = String::from_utf8(scratch.read("frames/flamegraph.svg")).unwrap();
     let title = graph.split("<title>frames::leaf (").nth(1).unwrap();
