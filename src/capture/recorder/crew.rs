@@ -26,8 +26,7 @@ pub struct Crew {
     side_band: Vec<u8>,
     /// Mappings that count as hits without samples.
     mapped: Vec<Hit>,
-    /// The processes whose main threads have exited, for the caller to empty.
-    pub exited: Vec<u32>,
+
     pub losses: Losses,
 }
 
@@ -45,7 +44,7 @@ impl Crew {
             tables: Vec::new(),
             side_band: Vec::new(),
             mapped: Vec::new(),
-            exited: Vec::new(),
+
             losses: Losses::new(&shared.sources),
             shared,
         }
@@ -106,11 +105,7 @@ impl Crew {
             Record::Comm {
                 tid, exec: true, ..
             } => ended = Some(tid),
-            Record::Exit(task) => {
-                self.exited
-                    .extend((task.pid == task.tid).then_some(task.pid));
-                ended = Some(task.tid);
-            }
+            Record::Exit(task) => ended = Some(task.tid),
             // Its trailer is part of its body, and has the wrong layout.
             Record::Other { .. } => return None,
             _ => {}

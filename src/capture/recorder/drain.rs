@@ -36,25 +36,26 @@ impl Drainer {
         // A sample that is read then finds the mappings that preceded it.
         self.taps.sort_by_key(|tap| tap.is_side_band);
         let mut timeout = TICK;
+        let mut last_samples = None;
         loop {
             self.wait(timeout);
             let is_last = self.shared.closed.is_raised();
             let mut batch = self.shared.backlog.begin(self.source);
-            let settled = self
-                .shared
-                .sources
-                .steady_now()
-                .map(|now| now.saturating_sub(PUBLICATION_NS));
             batch.horizon = if is_last {
                 u64::MAX
             } else {
-                batch.horizon.max(settled.unwrap_or(0))
+                batch.horizon.max(self.settled())
             };
-            timeout = match self.pass(&mut batch) {
+            let had_side_band = self.pass(&mut batch);
+            let now = batch.drained_at;
+            if !batch.samples.is_empty() {
+                last_samples = Some(now);
+            }
+            let stacks_flow = self.shared.sources.copies_stacks()
+                && last_samples.is_some_and(|at| now < at + TICK);
+            timeout = match had_side_band {
                 true => SIDE_BAND_PAUSE,
-                false if self.shared.sources.copies_stacks() && !batch.samples.is_empty() => {
-                    STACK_TICK
-                }
+                false if stacks_flow => STACK_TICK,
                 false => TICK,
             };
             self.shared.backlog.admit(&mut batch);
@@ -62,6 +63,12 @@ impl Drainer {
                 return;
             }
         }
+    }
+
+    /// A time before which every record is in its ring by now, as far as the clock can tell.
+    fn settled(&self) -> u64 {
+        let now = self.shared.sources.steady_now();
+        now.unwrap_or(0).saturating_sub(PUBLICATION_NS)
     }
 
     fn wait(&mut self, timeout: Duration) {

@@ -8,9 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::MemfdFlags;
 
 use crate::base::{Identity, Name, ObjectKey, ObjectKind};
@@ -97,9 +97,8 @@ impl Held {
 
 #[derive(Default)]
 struct Table {
-    /// With the time of last use, counted in uses.
-    held: FxHashMap<Identity, (Arc<Held>, u64)>,
-    uses: u64,
+    /// With the time of last use.
+    held: FxHashMap<Identity, (Arc<Held>, Instant)>,
     /// What a file without a build-id in its record turned out to be; `None` if not ELF.
     by_inode: FxHashMap<FileId, Option<(Identity, std::sync::Weak<Held>)>>,
 }
@@ -156,7 +155,8 @@ impl Files {
         match known {
             Some(None) => return None,
             Some(Some((identity, held)))
-                if held.upgrade().is_some_and(|held| held.is_untouched()) =>
+                if held.upgrade().is_some_and(|held| held.is_untouched())
+                    && self.lookup(identity).is_some() =>
             {
                 return Some(identity);
             }
@@ -182,6 +182,13 @@ impl Files {
         found.map(|(identity, _)| identity)
     }
 
+    /// Lets go of the files that are not `mapped` and have not been wanted since a time.
+    pub fn release(&self, mapped: &FxHashSet<Identity>, since: Instant) {
+        self.table()
+            .held
+            .retain(|identity, (_, last_use)| *last_use >= since || mapped.contains(identity));
+    }
+
     fn table(&self) -> MutexGuard<'_, Table> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -189,8 +196,7 @@ impl Files {
     fn lookup(&self, identity: Identity) -> Option<Arc<Held>> {
         let table = &mut *self.table();
         let (held, last_use) = table.held.get_mut(&identity)?;
-        table.uses += 1;
-        *last_use = table.uses;
+        *last_use = Instant::now();
         Some(held.clone())
     }
 
@@ -240,8 +246,7 @@ impl Files {
 
     fn insert(&self, identity: Identity, held: Arc<Held>) {
         let table = &mut *self.table();
-        table.uses += 1;
-        table.held.insert(identity, (held, table.uses));
+        table.held.insert(identity, (held, Instant::now()));
         loop {
             let copied: u64 = table
                 .held

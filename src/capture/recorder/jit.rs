@@ -5,9 +5,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::Name;
 use crate::binary::{Cache, CacheError, open_regular};
@@ -27,6 +27,7 @@ struct Runtime {
     inner_pid: u32,
     uid: u32,
     started: Duration,
+    first_seen: Instant,
     map: Option<File>,
     dump: Option<(Name, File)>,
     is_hit: bool,
@@ -41,6 +42,7 @@ impl Runtime {
             inner_pid: status.map_or(pid, |status| status.inner_pid),
             uid: status.map_or(rustix::process::geteuid().as_raw(), |status| status.uid),
             started: procfs::start_time(pid).unwrap_or_default(),
+            first_seen: Instant::now(),
             map: None,
             dump: None,
             is_hit: false,
@@ -137,16 +139,22 @@ impl Runtimes {
         }
     }
 
-    /// Forgets a process that has ended, after caching its files if its code was hit.
-    pub fn retire(&self, pid: u32, cache: Option<&Cache>) -> Vec<Result<Note, CacheError>> {
-        let has_threads = || procfs::threads(pid).is_ok_and(|threads| threads.len() > 1);
-        if !self.all().contains_key(&pid) || has_threads() {
-            return Vec::new();
-        }
-        let runtime = self.all().remove(&pid).filter(|runtime| runtime.is_hit);
-        runtime
-            .zip(cache)
-            .map_or(Vec::new(), |(mut runtime, cache)| runtime.keep(pid, cache))
+    /// Forgets the processes that were known at a time and are not `alive`, after caching the
+    /// files of those whose code was hit.
+    pub fn release(
+        &self,
+        alive: &FxHashSet<u32>,
+        known_at: Instant,
+        cache: Option<&Cache>,
+    ) -> Vec<Result<Note, CacheError>> {
+        let has_ended = |pid: &u32, runtime: &mut Runtime| {
+            runtime.first_seen < known_at && !alive.contains(pid)
+        };
+        let ended: Vec<_> = self.all().extract_if(has_ended).collect();
+        let hit = ended.into_iter().filter(|(_, runtime)| runtime.is_hit);
+        hit.filter_map(|(pid, mut runtime)| Some(runtime.keep(pid, cache?)))
+            .flatten()
+            .collect()
     }
 
     /// Caches, as they are now, the files of every process that was hit since the last call.

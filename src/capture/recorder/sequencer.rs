@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
@@ -23,6 +23,8 @@ use crate::base::{CpuMode, ObjectKind};
 use crate::binary::CacheError;
 use crate::format::{BuildIdEntry, Note, Record};
 
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+
 pub struct Sequencer {
     shared: Arc<Shared>,
     sorter: Sorter,
@@ -31,6 +33,7 @@ pub struct Sequencer {
     keeper: Keeper,
     output: Output,
     summary: Summary,
+    last_sweep: Instant,
 }
 
 impl Sequencer {
@@ -47,6 +50,7 @@ impl Sequencer {
             keeper: Keeper::start(shared.clone())?,
             output,
             summary: Summary::default(),
+            last_sweep: Instant::now(),
             shared,
         })
     }
@@ -81,10 +85,7 @@ impl Sequencer {
             .into_iter()
             .for_each(|hit| self.note_hit(hit));
         self.put_hashes(false, records);
-        for pid in std::mem::take(&mut self.crew.exited) {
-            let notes = self.shared.runtimes.retire(pid, self.shared.cache());
-            self.put_jit_notes(notes, records);
-        }
+        self.sweep(drained_at, records);
         self.output.push(records)?;
 
         if self.output.is_full() {
@@ -123,6 +124,22 @@ impl Sequencer {
                 path: key.path,
             });
         }
+    }
+
+    /// Lets go of what only ended processes needed. `now` is when the newest batch was drained.
+    fn sweep(&mut self, now: Instant, out: &mut Vec<u8>) {
+        if now < self.last_sweep + SWEEP_INTERVAL {
+            return;
+        }
+        // Whatever the scout had met by the last sweep has reached the state since.
+        let before = std::mem::replace(&mut self.last_sweep, now);
+        let (alive, mapped) = self.state.in_use();
+        self.shared.files.release(&mapped, before);
+        let notes = self
+            .shared
+            .runtimes
+            .release(&alive, before, self.shared.cache());
+        self.put_jit_notes(notes, out);
     }
 
     fn put_hashes(&mut self, wait: bool, out: &mut Vec<u8>) {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::output::put;
 use super::synthesize;
-use crate::base::{Arch, CpuMode};
+use crate::base::{Arch, CpuMode, Identity};
 use crate::format::{Attr, Endian, Note, RawRecord, Record, SampleId, Writer};
-use crate::session::{Change, Moment, Timeline};
+use crate::session::{AddressSpace, Change, Moment, Timeline};
 
 /// How long the past is kept for records that come late, and for threads on their way out.
 const MEMORY: Duration = Duration::from_millis(250);
@@ -127,6 +127,23 @@ impl State {
             self.encode(record, &SYNTHESIZED, &mut records)
         });
         records
+    }
+
+    /// The living processes, and the files that they have mapped.
+    pub fn in_use(&self) -> (FxHashSet<u32>, FxHashSet<Identity>) {
+        let mut pids = FxHashSet::default();
+        let processes = self
+            .timeline
+            .live_threads()
+            .filter(|view| pids.insert(view.pid));
+        let mappings = processes
+            .filter_map(|view| view.user_space(CpuMode::User))
+            .flat_map(AddressSpace::mappings);
+        let objects: FxHashSet<_> = mappings.map(|mapping| mapping.object).collect();
+        let identities = objects
+            .into_iter()
+            .filter_map(|object| self.timeline.objects.key(object).identity);
+        (pids, identities.collect())
     }
 
     /// Frees what only the past needs. Returns whether objects have new ids.
