@@ -149,7 +149,12 @@ impl Event {
     pub fn is_blind(&self) -> bool {
         let only_in_kernel = match &self.tracepoint {
             // System call tracepoints fire with the user's registers, as do uprobes.
-            Some(Tracepoint { system, .. }) => system != "syscalls" && !system.starts_with("probe"),
+            Some(Tracepoint { system, .. }) => {
+                let in_user_space = ["syscalls", "probe_", "uprobe", "sdt_"];
+                !in_user_space
+                    .iter()
+                    .any(|prefix| system.starts_with(prefix))
+            }
             None => {
                 self.attr.kind == event_kind::SOFTWARE
                     && software::KERNEL_ONLY.contains(&self.attr.config)

@@ -1,5 +1,8 @@
 //! Tracepoints, breakpoints and weak groups, through stat, record and script.
 
+use reperf::format::Endian;
+use reperf::format::tracing::{TracingData, TracingFiles};
+
 use crate::stat::with_counted;
 use crate::support::*;
 
@@ -125,6 +128,34 @@ fn perf_prints_our_recordings_as_we_do() {
     for perf in perfs() {
         assert_eq!(ours, traces(&perf));
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn nearly_all_of_this_kernels_print_formats_are_evaluated() {
+    let all = traced(
+        &Scratch::new(),
+        "cat /sys/kernel/tracing/events/*/*/format | sed 's/^name: /\\f&/'",
+    );
+    let formats: Vec<_> = all
+        .split('\x0c')
+        .skip(1)
+        .map(|file| ("any".into(), file.into()))
+        .collect();
+    let total = formats.len();
+    let files = TracingFiles {
+        formats,
+        ..TracingFiles::default()
+    };
+    let data = TracingData::parse(&files.encode(Endian::NATIVE)).unwrap();
+    let formats: Vec<_> = (0..1 << 16).filter_map(|id| data.format(id)).collect();
+    assert_eq!(formats.len(), total);
+    let as_fields = formats
+        .iter()
+        .filter(|format| !format.has_usable_print_format());
+    let as_fields: Vec<_> = as_fields.map(|format| format.full_name()).collect();
+    assert!(as_fields.len() * 20 < total, "{as_fields:?}");
+    eprintln!("TEMP {total} {} {as_fields:?}", as_fields.len());
 }
 
 #[test]

@@ -155,7 +155,9 @@ impl Layout {
                     time.map(|time| time as f64).ok_or(Missing::NotCounted)
                 }
                 _ if row.parts.is_empty() => Err(Missing::NotSupported),
-                _ if reading.running == 0 || event.is_blind() => Err(Missing::NotCounted),
+                _ if reading.running == 0 || event.is_blind() && reading.value == 0 => {
+                    Err(Missing::NotCounted)
+                }
                 _ => Ok(total),
             };
             Count {

@@ -83,6 +83,11 @@ impl EventFormat {
         escape_from(start, out);
     }
 
+    /// False if [`Self::write`] always falls back to `name=value`.
+    pub fn has_usable_print_format(&self) -> bool {
+        self.template().is_some()
+    }
+
     fn template(&self) -> Option<&Template> {
         let compile = || Template::compile(&self.print_format, &self.fields, &self.machine);
         self.template.get_or_init(compile).as_ref()

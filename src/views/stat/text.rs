@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::base::escape;
-use crate::capture::counting::{Aggregation, Missing, Table};
+use crate::capture::counting::{Aggregation, Table};
+use crate::events::Cpus;
 
 use super::{Row, Totals, place_column, seconds};
 
@@ -87,7 +88,9 @@ pub fn footer(table: &Table, totals: &Totals) -> String {
         }
     }
     let starved = table.counts.iter().any(|count| {
-        count.value == Err(Missing::NotCounted) && count.reading.running < count.reading.enabled
+        // On a hybrid CPU, a task may just never have run on this kind of core.
+        let everywhere = count.series.event.cpus == Cpus::All;
+        everywhere && count.reading.running == 0 && count.reading.enabled > 0
     });
     if starved {
         out += "\nSome events never got a counter. Count fewer at once, make their group weak with :W,\n\
