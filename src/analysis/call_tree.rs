@@ -67,6 +67,16 @@ struct Group {
     label: u32,
 }
 
+/// A node that the row's own stacks pass through. They are linked into a tree of their own, since
+/// a node may have very many other children.
+#[derive(Clone, Copy)]
+struct OwnNode {
+    node: u32,
+    weight: Weight,
+    first_child: u32,
+    next_sibling: u32,
+}
+
 /// Builds trees, reusing its memory from one to the next.
 pub struct TreeBuilder<'a> {
     hist: &'a Hist,
@@ -83,7 +93,7 @@ pub struct TreeBuilder<'a> {
     slots: Vec<u32>,
     /// For each node, one more than the index in `own` of the row's own stacks through it.
     own_slots: Vec<u32>,
-    own: Vec<(u32, Weight)>,
+    own: Vec<OwnNode>,
 }
 
 impl<'a> TreeBuilder<'a> {
@@ -136,7 +146,7 @@ impl<'a> TreeBuilder<'a> {
         }
         self.own
             .drain(..)
-            .for_each(|(node, _)| self.own_slots[node as usize] = 0);
+            .for_each(|own| self.own_slots[own.node as usize] = 0);
         tree
     }
 
@@ -174,9 +184,9 @@ impl<'a> TreeBuilder<'a> {
                 let roots = self
                     .own
                     .iter()
-                    .filter(|(node, _)| trie.nodes[*node as usize].parent == NO_NODE);
+                    .filter(|own| trie.nodes[own.node as usize].parent == NO_NODE);
                 let roots: Vec<Cursor> = roots
-                    .map(|&(node, weight)| Cursor {
+                    .map(|&OwnNode { node, weight, .. }| Cursor {
                         node,
                         share: Share::Own,
                         weight,
@@ -193,22 +203,27 @@ impl<'a> TreeBuilder<'a> {
         for ending in endings {
             let mut node = ending.node;
             while node != NO_NODE && self.own_slots[node as usize] == 0 {
-                self.own.push((node, Weight::default()));
+                self.own.push(OwnNode {
+                    node,
+                    weight: Weight::default(),
+                    first_child: NO_NODE,
+                    next_sibling: NO_NODE,
+                });
                 self.own_slots[node as usize] = self.own.len() as u32;
                 node = nodes[node as usize].parent;
             }
-            self.own[self.own_slots[ending.node as usize] as usize - 1].1 += ending.weight;
+            self.own[self.own_slots[ending.node as usize] as usize - 1].weight += ending.weight;
         }
         // Children come after their parents, so this order finishes each before it is passed up.
-        let mut order: Vec<u32> = self.own.iter().map(|(node, _)| *node).collect();
+        let mut order: Vec<(u32, u32)> = self.own.iter().map(|own| own.node).zip(0..).collect();
         order.sort_unstable();
-        for node in order.into_iter().rev() {
-            let (weight, parent) = (
-                self.weight_at(node, Share::Own),
-                nodes[node as usize].parent,
-            );
-            if let Some(&slot) = self.own_slots.get(parent as usize) {
-                self.own[slot as usize - 1].1 += weight;
+        for (node, index) in order.into_iter().rev() {
+            if let Some(&slot) = self.own_slots.get(nodes[node as usize].parent as usize) {
+                let weight = self.own[index as usize].weight;
+                let parent = &mut self.own[slot as usize - 1];
+                parent.weight += weight;
+                self.own[index as usize].next_sibling =
+                    std::mem::replace(&mut parent.first_child, index);
             }
         }
     }
@@ -250,7 +265,7 @@ impl<'a> TreeBuilder<'a> {
         let own = || {
             self.own_slots[node as usize]
                 .checked_sub(1)
-                .map_or_else(Weight::default, |slot| self.own[slot as usize].1)
+                .map_or_else(Weight::default, |slot| self.own[slot as usize].weight)
         };
         match share {
             Share::All => self.hist.trie.nodes[node as usize].weight,
@@ -274,6 +289,24 @@ impl<'a> TreeBuilder<'a> {
     #[inline]
     fn advance(&mut self, cursor: Cursor) {
         let trie = &self.hist.trie;
+        if self.direction != Direction::Callers && cursor.share == Share::Own {
+            let mut child = self.own[self.own_slots[cursor.node as usize] as usize - 1].first_child;
+            while let Some(&OwnNode {
+                node,
+                weight,
+                next_sibling,
+                ..
+            }) = self.own.get(child as usize)
+            {
+                self.moved.push(Cursor {
+                    node,
+                    share: Share::Own,
+                    weight,
+                });
+                child = next_sibling;
+            }
+            return;
+        }
         if self.direction != Direction::Callers {
             return trie
                 .children(cursor.node)

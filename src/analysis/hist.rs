@@ -225,7 +225,7 @@ fn tally_rows(trie: &Trie, children: bool) -> (Vec<Row>, Vec<u32>) {
         /// The end of the last node that counted toward the row, so that recursion counts once.
         counted_until: u32,
     }
-    // Each entry class is one run of nodes, which lets an array stand in for a map of pairs.
+    // Taking one class of entries at a time lets an array stand in for a map of pairs.
     let mut seen = vec![
         Seen {
             entry_class: u32::MAX,
@@ -237,7 +237,18 @@ fn tally_rows(trie: &Trie, children: bool) -> (Vec<Row>, Vec<u32>) {
     let (mut rows, mut row_of_node) = (Vec::<Row>::new(), vec![NO_ROW; trie.nodes.len()]);
     let (mut entry_class, mut ancestor_ends, mut endings) =
         (0, Vec::new(), trie.endings.as_slice());
-    for (index, node) in (0..).zip(&trie.nodes) {
+    for index in trie
+        .roots()
+        .into_iter()
+        .flat_map(|root| root..trie.nodes[root as usize].end)
+    {
+        let node = &trie.nodes[index as usize];
+        if node.parent == NO_NODE {
+            entry_class = node.step;
+            ancestor_ends.clear();
+            endings = &trie.endings[trie.endings.partition_point(|ending| ending.owner < index)..];
+            continue;
+        }
         while ancestor_ends.pop_if(|end| *end <= index).is_some() {}
         ancestor_ends.push(node.end);
         let owned;
@@ -247,10 +258,7 @@ fn tally_rows(trie: &Trie, children: bool) -> (Vec<Row>, Vec<u32>) {
                 .take_while(|ending| ending.owner == index)
                 .count(),
         );
-        if node.parent == NO_NODE {
-            entry_class = node.step;
-        }
-        if node.parent == NO_NODE || !children && owned.is_empty() {
+        if !children && owned.is_empty() {
             continue;
         }
         let frame_class = trie.steps.steps[node.step as usize].class;
@@ -270,7 +278,7 @@ fn tally_rows(trie: &Trie, children: bool) -> (Vec<Row>, Vec<u32>) {
         }
         row_of_node[index as usize] = seen.row;
         let row = &mut rows[seen.row as usize];
-        row.depth = row.depth.min(ancestor_ends.len() as u32 - 1);
+        row.depth = row.depth.min(ancestor_ends.len() as u32);
         for ending in owned {
             row.own += ending.weight;
             row.kernel = row.kernel.saturating_add(ending.kernel);

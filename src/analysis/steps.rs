@@ -1,9 +1,16 @@
 //! What a frame is to a hist: part of a row's key, and a node of call trees.
 
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
 use super::hist::HistOptions;
 use super::sort_key::SortKey;
-use crate::base::{Interner, SliceTable};
+use crate::base::Interner;
 use crate::profile::{Code, Frame, FrameId, LocationId};
+
+const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Step {
@@ -13,11 +20,13 @@ pub(super) struct Step {
     pub label: u32,
 }
 
-/// Numbers tuples of key values.
+/// Numbers tuples of key values, which all have one length.
 #[derive(Default)]
 pub(super) struct Classes {
-    table: SliceTable,
-    words: Vec<u32>,
+    values: Vec<u64>,
+    width: usize,
+    len: u32,
+    index: HashTable<u32>,
 }
 
 #[derive(Default)]
@@ -28,7 +37,16 @@ pub(super) struct Steps {
     pub labels: Vec<FrameId>,
 }
 
-pub(super) struct StepBuilder<'a> {
+/// The steps of the locations that an event uses, as indexes into [`Steps::steps`].
+pub(super) struct StepMap {
+    /// The step of each location's real function, and whether inlined frames follow it.
+    outer: Vec<(u32, bool)>,
+    /// Where that differs for a sampled address: it goes by the instruction's own line.
+    own: Vec<u32>,
+    inlined: Vec<u32>,
+}
+
+struct Builder<'a> {
     code: &'a Code,
     keys: Vec<SortKey>,
     by_line: bool,
@@ -37,83 +55,131 @@ pub(super) struct StepBuilder<'a> {
     built: Steps,
     known: Interner<Step>,
     labels: Interner<(u32, u64)>,
-    /// One more than the step of each frame, function, and location's own cost; zero until needed.
-    of_frame: Vec<u32>,
     of_function: Vec<u32>,
-    of_leaf: Vec<u32>,
 }
 
 impl Classes {
+    /// Adds a tuple that is known to be new.
     #[inline]
-    pub fn intern(&mut self, values: impl Iterator<Item = u64>) -> u32 {
-        self.words.clear();
-        values.for_each(|value| self.words.extend([value as u32, (value >> 32) as u32]));
-        self.table.intern(&self.words).0 as u32
+    fn push(&mut self, values: impl ExactSizeIterator<Item = u64>) -> u32 {
+        self.width = values.len();
+        self.values.extend(values);
+        self.len += 1;
+        self.len - 1
+    }
+
+    #[inline]
+    pub fn intern(&mut self, values: impl ExactSizeIterator<Item = u64>) -> u32 {
+        let new = self.push(values);
+        let tuple = |class: &u32| &self.values[*class as usize * self.width..][..self.width];
+        let hash = |class: &u32| FxBuildHasher.hash_one(tuple(class));
+        let same = |class: &u32| tuple(class).iter().eq(tuple(&new));
+        let class = *self
+            .index
+            .entry(hash(&new), same, hash)
+            .or_insert(new)
+            .get();
+        if class != new {
+            self.len = new;
+            self.values.truncate(new as usize * self.width);
+        }
+        class
     }
 
     #[inline]
     pub fn value(&self, class: u32, index: usize) -> u64 {
-        let words = &self.table.get(class as usize)[2 * index..];
-        u64::from(words[0]) | u64::from(words[1]) << 32
+        self.values[class as usize * self.width + index]
     }
 
     pub fn len(&self) -> usize {
-        self.table.len()
+        self.len as usize
     }
 }
 
-impl<'a> StepBuilder<'a> {
-    pub fn new(code: &'a Code, options: &HistOptions) -> Self {
+impl StepMap {
+    /// `used` says, for each location, whether it needs steps.
+    pub fn build(code: &Code, options: &HistOptions, used: &[bool]) -> (Self, Steps) {
         let keys: Vec<SortKey> = options
             .keys
             .iter()
             .filter(|key| key.dimension().is_none())
             .copied()
             .collect();
-        Self {
+        let by_frame = options.nodes_by_line || !keys.iter().all(SortKey::follows_function);
+        let mut builder = Builder {
             code,
-            by_line: options.nodes_by_line,
-            by_frame: options.nodes_by_line || !keys.iter().all(SortKey::follows_function),
             keys,
+            by_line: options.nodes_by_line,
+            by_frame,
             built: Steps::default(),
             known: Interner::default(),
             labels: Interner::default(),
-            of_frame: vec![0; code.frame_count()],
-            of_function: vec![0; code.function_count()],
-            of_leaf: vec![0; code.location_count()],
+            of_function: vec![NONE; code.function_count()],
+        };
+        let mut map = Self {
+            outer: vec![(0, false); used.len()],
+            own: vec![0; if by_frame { used.len() } else { 0 }],
+            inlined: vec![0; code.frame_count()],
+        };
+        for location in (0..)
+            .map(LocationId)
+            .zip(used)
+            .filter(|(_, used)| **used)
+            .map(|(location, _)| location)
+        {
+            let (outer, frames) = (code.outer_frame(location), code.frames_at(location));
+            let has_inlined = options.stacks && frames.len() > 1;
+            map.outer[location.index()] = (builder.step(outer, code.frame(outer)), has_inlined);
+            if by_frame {
+                map.own[location.index()] = builder.step(outer, &code.own_frame(location));
+            }
+            for frame in frames.filter(|&frame| has_inlined && frame != outer) {
+                map.inlined[frame.index()] = builder.step(frame, code.frame(frame));
+            }
         }
+        (map, builder.built)
     }
 
+    /// The step of a caller's real function.
     #[inline]
-    pub fn of_frame(&mut self, id: FrameId) -> u32 {
-        if self.of_frame[id.index()] == 0 {
-            self.of_frame[id.index()] = 1 + self.step(id, *self.code.frame(id));
-        }
-        self.of_frame[id.index()] - 1
+    pub fn outer(&self, location: LocationId) -> u32 {
+        self.outer[location.index()].0
     }
 
     /// The step that the cost of a sampled address goes to.
     #[inline]
-    pub fn of_leaf(&mut self, id: LocationId) -> u32 {
-        if self.of_leaf[id.index()] == 0 {
-            self.of_leaf[id.index()] =
-                1 + self.step(self.code.outer_frame(id), self.code.own_frame(id));
-        }
-        self.of_leaf[id.index()] - 1
+    pub fn own(&self, location: LocationId) -> u32 {
+        self.own
+            .get(location.index())
+            .copied()
+            .unwrap_or_else(|| self.outer(location))
     }
 
-    pub fn finish(self) -> Steps {
-        self.built
+    /// The steps of what is inlined at a location, outermost first.
+    #[inline]
+    pub fn inlined(&self, code: &Code, location: LocationId) -> impl Iterator<Item = u32> {
+        let frames = self.outer[location.index()]
+            .1
+            .then(|| code.frames_at(location).rev().skip(1));
+        frames
+            .into_iter()
+            .flatten()
+            .map(|frame| self.inlined[frame.index()])
     }
+}
 
-    fn step(&mut self, id: FrameId, keyed: Frame) -> u32 {
-        if let known @ 1.. = self.of_function[keyed.function.index()] {
-            return known - 1;
+impl Builder<'_> {
+    /// `keyed` is the frame `id`, as the sort keys should see it.
+    fn step(&mut self, id: FrameId, keyed: &Frame) -> u32 {
+        let known = self.of_function[keyed.function.index()];
+        if known != NONE {
+            return known;
         }
-        let class = self
-            .built
-            .classes
-            .intern(self.keys.iter().map(|key| key.of_frame(self.code, &keyed)));
+        let values = self.keys.iter().map(|key| key.of_frame(self.code, keyed));
+        let class = match !self.by_frame && self.keys.iter().any(SortKey::is_function) {
+            true => self.built.classes.push(values),
+            false => self.built.classes.intern(values),
+        };
         let next = self.built.steps.len();
         let (label, number) = if self.by_frame {
             let label = self.labels.insert_full((keyed.function.0, self.site(id))).0;
@@ -127,7 +193,7 @@ impl<'a> StepBuilder<'a> {
                     .0,
             )
         } else {
-            self.of_function[keyed.function.index()] = 1 + next as u32;
+            self.of_function[keyed.function.index()] = next as u32;
             (next, next)
         };
         if label == self.built.labels.len() {

@@ -5,12 +5,15 @@ use rustc_hash::FxHashMap;
 
 use super::hist::HistOptions;
 use super::sort_key::SortKey;
-use super::steps::{Classes, StepBuilder, Steps};
+use super::steps::{Classes, StepMap, Steps};
+use crate::base::parallel;
 use crate::profile::{Code, Entry, LocationId, Profile, Weight};
 
 pub(super) const NO_NODE: u32 = u32::MAX;
+/// Fewer are not worth a thread.
+const ENTRIES_PER_PART: usize = 4096;
 
-/// Nodes are in depth-first order. Each class of entries has a root of its own, which is no frame.
+/// Nodes are in depth-first order. Each class of entries has roots of its own, which are no frames.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct TrieNode {
     /// [`NO_NODE`] for a root.
@@ -36,19 +39,24 @@ pub(super) struct Ending {
 
 pub(super) struct Trie {
     pub nodes: Vec<TrieNode>,
+    /// In order of their owners.
     pub endings: Vec<Ending>,
     pub steps: Steps,
     /// Numbers the values of the keys that come from entries.
     pub entry_classes: Classes,
 }
 
+/// Builds the part of a trie that some of the entries make.
 struct Builder<'a> {
     code: &'a Code,
-    steps: StepBuilder<'a>,
+    steps: &'a StepMap,
     nodes: Vec<Growing>,
     /// The children other than each node's first.
     later_children: FxHashMap<(u32, u32), u32>,
     endings: Vec<Ending>,
+    /// The root of each class of entries, and of the previous entry.
+    roots: Vec<u32>,
+    last_root: u32,
     /// The callers of the previous entry from its root, each with the node that it led to.
     trail: Vec<(LocationId, u32)>,
 }
@@ -80,33 +88,57 @@ impl Trie {
             ))
         };
         let entry_keys: Vec<(SortKey, usize)> = options.keys.iter().filter_map(in_query).collect();
-        let (nodes, later_children, endings, trail) = Default::default();
-        let mut builder = Builder {
-            code,
-            steps: StepBuilder::new(code, options),
-            nodes,
-            later_children,
-            endings,
-            trail,
-        };
-        let (mut entry_classes, mut roots, mut last_root) =
-            (Classes::default(), Vec::new(), NO_NODE);
-        for entry in profile.events[event].entries().filter(keep) {
+        let (event, mut entry_classes) = (&profile.events[event], Classes::default());
+        let mut used = vec![false; code.location_count()];
+        // Each entry that counts: its index, its class, and the location at its root.
+        let mut kept = Vec::with_capacity(event.entries().len());
+        for (index, entry) in (0u32..)
+            .zip(event.entries())
+            .filter(|(_, entry)| keep(entry))
+        {
             let class = entry_classes.intern(
                 entry_keys
                     .iter()
-                    .map(|(key, index)| key.of_entry(code, &entry, *index)),
+                    .map(|(key, at)| key.of_entry(code, &entry, *at)),
             );
-            if class as usize == roots.len() {
-                roots.push(builder.add_node(NO_NODE, class));
+            let mut root = entry.leaf();
+            used[root.index()] = true;
+            if options.stacks {
+                entry
+                    .callers(code)
+                    .for_each(|caller| (used[caller.index()], root) = (true, caller));
             }
-            let root = roots[class as usize];
-            if std::mem::replace(&mut last_root, root) != root {
-                builder.trail.clear();
-            }
-            builder.add(root, &entry, options.stacks);
+            kept.push((index, class, root));
         }
-        builder.finish(entry_classes)
+        let (map, steps) = StepMap::build(code, options, &used);
+
+        // Stacks with different roots share no node, so each worker takes some of the roots.
+        let count = parallel::width().min(1 + kept.len() / ENTRIES_PER_PART);
+        let part_of =
+            |root: LocationId| steps.steps[map.outer(root) as usize].label as usize % count;
+        let parts = parallel::map(count, |part| {
+            let mut builder = Builder::new(code, &map, entry_classes.len());
+            for &(index, class, _) in kept.iter().filter(|(_, _, root)| part_of(*root) == part) {
+                builder.add(class, &event.entry(index as usize), options.stacks);
+            }
+            builder.finish()
+        });
+        let (nodes, endings) = join(parts);
+        Self {
+            nodes,
+            endings,
+            steps,
+            entry_classes,
+        }
+    }
+
+    /// The roots, those of one class together.
+    pub fn roots(&self) -> Vec<u32> {
+        let next = |&root: &u32| Some(self.nodes.get(root as usize)?.end);
+        let mut roots: Vec<u32> = std::iter::successors(Some(0), next).collect();
+        roots.pop();
+        roots.sort_by_key(|&root| self.nodes[root as usize].step);
+        roots
     }
 
     pub fn children(&self, node: u32) -> impl Iterator<Item = u32> {
@@ -119,26 +151,58 @@ impl Trie {
     }
 }
 
-impl Builder<'_> {
+type Part = (Vec<TrieNode>, Vec<Ending>);
+
+fn join(parts: Vec<Part>) -> Part {
+    let append = |(mut nodes, mut endings): Part, part: Part| {
+        let start = nodes.len() as u32;
+        let moved = |node: u32| if node == NO_NODE { node } else { start + node };
+        nodes.extend(part.0.iter().map(|node| TrieNode {
+            parent: moved(node.parent),
+            end: moved(node.end),
+            ..*node
+        }));
+        endings.extend(part.1.iter().map(|ending| Ending {
+            node: moved(ending.node),
+            owner: moved(ending.owner),
+            ..*ending
+        }));
+        (nodes, endings)
+    };
+    parts.into_iter().reduce(append).unwrap_or_default()
+}
+
+impl<'a> Builder<'a> {
+    fn new(code: &'a Code, steps: &'a StepMap, classes: usize) -> Self {
+        let (nodes, later_children, endings, trail) = Default::default();
+        Self {
+            code,
+            steps,
+            nodes,
+            later_children,
+            endings,
+            roots: vec![NO_NODE; classes],
+            last_root: NO_NODE,
+            trail,
+        }
+    }
+
     #[inline]
-    fn add(&mut self, root: u32, entry: &Entry, stacks: bool) {
+    fn add(&mut self, class: u32, entry: &Entry, stacks: bool) {
+        if self.roots[class as usize] == NO_NODE {
+            self.roots[class as usize] = self.add_node(NO_NODE, class);
+        }
+        let root = self.roots[class as usize];
+        if std::mem::replace(&mut self.last_root, root) != root {
+            self.trail.clear();
+        }
         let caller = if stacks {
             self.add_callers(root, entry)
         } else {
             root
         };
-        let step = self.steps.of_leaf(entry.leaf());
-        let owner = self.child(caller, step);
-        let inlined = self
-            .code
-            .frames_at(entry.leaf())
-            .rev()
-            .skip(1)
-            .filter(|_| stacks);
-        let node = inlined.fold(owner, |node, frame| {
-            let step = self.steps.of_frame(frame);
-            self.child(node, step)
-        });
+        let owner = self.child(caller, self.steps.own(entry.leaf()));
+        let node = self.add_inlined(owner, entry.leaf());
         let slot = &mut self.nodes[node as usize].ending;
         if *slot == NO_NODE {
             *slot = self.endings.len() as u32;
@@ -169,13 +233,17 @@ impl Builder<'_> {
         self.trail.truncate(shared);
         let mut node = self.trail.last().map_or(root, |(_, node)| *node);
         for location in callers.skip(shared) {
-            for frame in self.code.frames_at(location).rev() {
-                let step = self.steps.of_frame(frame);
-                node = self.child(node, step);
-            }
+            node = self.child(node, self.steps.outer(location));
+            node = self.add_inlined(node, location);
             self.trail.push((location, node));
         }
         node
+    }
+
+    #[inline]
+    fn add_inlined(&mut self, node: u32, location: LocationId) -> u32 {
+        let steps = self.steps.inlined(self.code, location);
+        steps.fold(node, |node, step| self.child(node, step))
     }
 
     #[inline]
@@ -207,7 +275,7 @@ impl Builder<'_> {
     }
 
     /// Renumbers the nodes depth first. A parent was always made before its children.
-    fn finish(mut self, entry_classes: Classes) -> Trie {
+    fn finish(mut self) -> Part {
         drop(self.later_children);
         let mut sizes = vec![1u32; self.nodes.len()];
         for (index, node) in self
@@ -249,11 +317,6 @@ impl Builder<'_> {
                 .for_each(|parent| parent.weight += weight);
         }
         self.endings.sort_unstable_by_key(|ending| ending.owner);
-        Trie {
-            nodes,
-            endings: self.endings,
-            steps: self.steps.finish(),
-            entry_classes,
-        }
+        (nodes, self.endings)
     }
 }

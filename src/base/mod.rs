@@ -7,6 +7,7 @@ mod mode;
 mod name;
 mod object;
 pub mod parallel;
+mod probe_table;
 mod slice_table;
 mod stop_reason;
 
@@ -16,6 +17,7 @@ pub use identity::{BuildId, Identity};
 pub use mode::CpuMode;
 pub use name::{Name, escape};
 pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
+pub use probe_table::ProbeTable;
 pub use slice_table::SliceTable;
 pub use stop_reason::StopReason;
 

@@ -55,6 +55,15 @@ pub fn map<R: Send>(count: usize, job: impl Fn(usize) -> R + Sync) -> Vec<R> {
     map_with(&mut vec![(); width()], count, |(), index| job(index))
 }
 
+/// Runs two different jobs at once.
+pub fn both(first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
+    let jobs: [Box<dyn FnOnce() + Send>; 2] = [Box::new(first), Box::new(second)];
+    let jobs = jobs.map(|job| Mutex::new(Some(job)));
+    map(jobs.len(), |index| {
+        jobs[index].lock().ok()?.take().map(|job| job())
+    });
+}
+
 /// Renders pieces `0..count` in parallel, and writes them in order.
 /// Each worker holds one piece, so memory does not grow with the output.
 pub fn write_in_order<S: Send>(

@@ -1,37 +1,36 @@
-use std::hash::Hasher;
+use std::hash::BuildHasher;
 
-use hashbrown::HashTable;
+use super::ProbeTable;
 
 /// Numbers distinct slices of words in order of arrival, and stores them end to end.
 #[derive(Clone, Debug, Default)]
 pub struct SliceTable {
     words: Vec<u32>,
     ends: Vec<usize>,
-    /// Half of each slice's hash, so that growing reads no slice again, and its number.
-    index: HashTable<(u32, u32)>,
+    /// The key of a slice of two words is those words, so it is found without reading `words`.
+    /// That of a longer one is its hash, and its length.
+    index: ProbeTable,
 }
 
 impl SliceTable {
     /// The number of `slice`, and whether it is new.
     #[inline]
     pub fn intern(&mut self, slice: &[u32]) -> (usize, bool) {
-        let mut hasher = rustc_hash::FxHasher::default();
-        std::hash::Hash::hash(slice, &mut hasher);
-        let hash = hasher.finish() as u32;
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let key = match *slice {
+            [first, second] => u64::from(first) << 32 | u64::from(second),
+            _ => rustc_hash::FxBuildHasher.hash_one(slice),
+        };
+        let (next, len) = (self.ends.len(), slice.len());
         let same =
-            |&(other, number): &(u32, u32)| other == hash && self.get(number as usize) == slice;
-        if let Some(&(_, number)) = self.index.find(spread(hash), same) {
-            return (number as usize, false);
+            |number: u32| len == 2 || self.words[..self.ends[number as usize]].ends_with(slice);
+        let number = self
+            .index
+            .find_or_insert((key, len as u32), same, || next as u32) as usize;
+        if number == next {
+            self.words.extend_from_slice(slice);
+            self.ends.push(self.words.len());
         }
-        let number = self.len();
-        self.words.extend_from_slice(slice);
-        self.ends.push(self.words.len());
-        self.index
-            .insert_unique(spread(hash), (hash, number as u32), |&(hash, _)| {
-                spread(hash)
-            });
-        (number, true)
+        (number, number == next)
     }
 
     #[inline]
@@ -50,6 +49,6 @@ impl SliceTable {
 
     /// Frees the index. Slices interned later may repeat earlier ones.
     pub fn freeze(&mut self) {
-        self.index = HashTable::new();
+        self.index = ProbeTable::default();
     }
 }

@@ -127,13 +127,16 @@ impl Collector {
     /// values index. Gathering may go on afterwards, from nothing, and texts keep their numbers.
     pub fn take(&mut self, reader: &mut Reader) -> (Vec<EventProfile>, Vec<Name>) {
         let mut events = vec![EventProfile::default(); self.event_count(reader)];
-        for worker in &mut self.workers {
-            events
-                .iter_mut()
-                .zip(worker.events.drain(..))
-                .for_each(|(all, part)| all.merge(part));
-        }
-        reader.symbolize(Some(self.query.detail));
+        let merge = || {
+            for worker in &mut self.workers {
+                events
+                    .iter_mut()
+                    .zip(worker.events.drain(..))
+                    .for_each(|(all, part)| all.merge(part));
+            }
+            events.iter_mut().for_each(EventProfile::settle);
+        };
+        parallel::both(merge, || reader.symbolize(Some(self.query.detail)));
         let (code, filter) = (reader.code(), &self.query.filter);
         let source = self
             .query
@@ -151,7 +154,9 @@ impl Collector {
             if index < reader.recording().events.len() {
                 event.name = reader.event_name(index);
             }
-            event.settle(selected);
+            if filter.limits_code() {
+                event.retain(selected);
+            }
             if self.query.relative {
                 event.total = event.entries().map(|entry| entry.weight).sum();
             }

@@ -171,13 +171,25 @@ impl EventProfile {
         }));
     }
 
-    /// Drops the entries that `keep` refuses, and puts the others in an order that does not depend
-    /// on how work was shared out.
-    pub(super) fn settle(&mut self, keep: impl Fn(Entry) -> bool) {
+    /// Puts entries and ticks in an order that does not depend on how work was shared out.
+    pub(super) fn settle(&mut self) {
         self.keys.freeze();
+        self.rearrange(|slots| slots.sort_by_key(|slot| slot.first));
+        self.ticks.sort();
+    }
+
+    /// Drops the entries that `keep` refuses.
+    pub(super) fn retain(&mut self, keep: impl Fn(Entry) -> bool) {
         let mut kept = self.entries().map(keep).collect::<Vec<_>>().into_iter();
-        self.slots.retain(|_| kept.next() == Some(true));
-        self.slots.sort_by_key(|slot| slot.first);
+        self.rearrange(|slots| slots.retain(|_| kept.next() == Some(true)));
+    }
+
+    /// Makes the ticks follow their entries through `change`.
+    fn rearrange(&mut self, change: impl FnOnce(&mut Vec<Slot>)) {
+        self.ticks
+            .iter_mut()
+            .for_each(|tick| tick.entry = self.slots[tick.entry as usize].key);
+        change(&mut self.slots);
         if !self.ticks.is_empty() {
             let mut moved = vec![None; self.keys.len()];
             (0..)
@@ -188,7 +200,6 @@ impl EventProfile {
                     .map(|entry| tick.entry = entry)
                     .is_some()
             });
-            self.ticks.sort();
         }
     }
 }

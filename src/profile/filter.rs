@@ -56,6 +56,11 @@ impl SampleFilter {
         ranges.iter().filter_map(part).collect()
     }
 
+    /// Whether [`SampleFilter::selects_code`] can refuse anything.
+    pub fn limits_code(&self) -> bool {
+        !self.dsos.is_empty() || !self.symbols.is_empty()
+    }
+
     #[inline]
     pub fn selects_code(&self, code: &Code, location: LocationId) -> bool {
         let in_object = |name: &Name| {

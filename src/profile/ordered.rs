@@ -43,17 +43,21 @@ pub struct Cursor {
     waiting: Vec<Step>,
 }
 
-/// One record.
+/// One record. It is small, because steps are sorted.
 pub struct Step {
-    pub id: SampleId,
-    /// `None` for a record other than a sample.
-    pub sample: Option<SampleStep>,
+    moment: Moment,
+    batch: Arc<Batch>,
+    index: u32,
+}
+
+struct Details {
+    id: SampleId,
+    sample: Option<SampleStep>,
     moment: Moment,
     comm: u32,
     locations: Range<u32>,
     operands_end: u32,
     record: Range<u32>,
-    batch: Option<Arc<Batch>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +73,7 @@ pub struct SampleStep {
 /// What the steps of one chunk point into.
 #[derive(Default)]
 struct Batch {
+    details: Vec<Details>,
     comms: Vec<Name>,
     locations: Vec<u32>,
     /// The run-time address of each location.
@@ -116,7 +121,8 @@ impl Cursor {
         for steps in walked {
             let steps = steps.map_err(|error| reader.session().error(error))?;
             let selected = |step: &Step| {
-                step.sample.is_none()
+                !self.options.filter.limits_code()
+                    || step.sample().is_none()
                     || self.options.filter.selects_code(reader.code(), step.leaf())
             };
             self.waiting.extend(steps.into_iter().filter(selected));
@@ -138,7 +144,6 @@ struct Pass<'a> {
     options: &'a CursorOptions,
     walker: Walker<'a>,
     batch: Batch,
-    steps: Vec<Step>,
     /// Whether the walker's thread passes the filter, and its comm in the batch.
     task: Option<(bool, u32)>,
 }
@@ -156,7 +161,7 @@ fn walk_chunk(
         options,
         walker,
         batch: Batch::default(),
-        steps: Vec::new(),
+
         task: None,
     };
     let run = reader.recording().tally.sample_times.unwrap_or_default();
@@ -172,10 +177,12 @@ fn walk_chunk(
         addresses,
         ..pass.batch
     });
-    pass.steps
-        .iter_mut()
-        .for_each(|step| step.batch = Some(batch.clone()));
-    Ok(pass.steps)
+    let step = |(index, details): (u32, &Details)| Step {
+        moment: details.moment,
+        batch: batch.clone(),
+        index,
+    };
+    Ok((0..).zip(&batch.details).map(step).collect())
 }
 
 impl Pass<'_> {
@@ -219,7 +226,13 @@ impl Pass<'_> {
             .iter_mut()
             .for_each(|addresses| addresses.resize(out.len(), 0));
         let (event, sampler) = (hit.event as u32, hit.sampler as u32);
-        self.steps.push(Step {
+        let operands_end = out.len() as u32;
+        let record = if self.options.sample_records {
+            self.batch.add_record(raw)
+        } else {
+            0..0
+        };
+        self.batch.details.push(Details {
             id: sample.id,
             sample: Some(SampleStep {
                 event,
@@ -231,13 +244,8 @@ impl Pass<'_> {
             moment: hit.moment,
             comm,
             locations,
-            operands_end: out.len() as u32,
-            record: if self.options.sample_records {
-                self.batch.add_record(raw)
-            } else {
-                0..0
-            },
-            batch: None,
+            operands_end,
+            record,
         });
     }
 
@@ -253,7 +261,7 @@ impl Pass<'_> {
         let is_kernels = raw.mode() == crate::base::CpuMode::Kernel && id.time == 0;
         if self.options.filter.selects(&view) || is_kernels {
             let (comm, record) = (self.batch.add_comm(view.comm()), self.batch.add_record(raw));
-            self.steps.push(Step {
+            self.batch.details.push(Details {
                 id,
                 sample: None,
                 moment,
@@ -261,7 +269,6 @@ impl Pass<'_> {
                 locations: 0..0,
                 operands_end: 0,
                 record,
-                batch: None,
             });
         }
     }
@@ -281,43 +288,53 @@ impl Batch {
 }
 
 impl Step {
-    fn batch(&self) -> &Batch {
-        self.batch
-            .as_deref()
-            .expect("a step gets its batch before it leaves its chunk")
+    #[inline]
+    fn details(&self) -> &Details {
+        &self.batch.details[self.index as usize]
+    }
+
+    pub fn id(&self) -> &SampleId {
+        &self.details().id
+    }
+
+    /// `None` for a record other than a sample.
+    pub fn sample(&self) -> Option<SampleStep> {
+        self.details().sample
     }
 
     pub fn comm(&self) -> &Name {
-        &self.batch().comms[self.comm as usize]
+        &self.batch.comms[self.details().comm as usize]
     }
 
     /// The sampled address.
     pub fn leaf(&self) -> LocationId {
-        LocationId(self.batch().locations[self.locations.start as usize])
+        LocationId(self.batch.locations[self.details().locations.start as usize])
     }
 
     /// See [`Walker::walk`].
     pub fn locations(&self) -> impl Iterator<Item = LocationId> {
-        self.located(self.locations.clone())
+        self.located(self.details().locations.clone())
     }
 
     /// The run-time address of each of [`Step::locations`].
     pub fn addresses(&self) -> &[u64] {
-        &self.batch().addresses[self.locations.start as usize..self.locations.end as usize]
+        &self.batch.addresses
+            [self.details().locations.start as usize..self.details().locations.end as usize]
     }
 
     /// See [`CursorOptions::operands`].
     pub fn operands(&self) -> impl Iterator<Item = LocationId> {
-        self.located(self.locations.end..self.operands_end)
+        self.located(self.details().locations.end..self.details().operands_end)
     }
 
     /// The bytes of the record, if they were kept.
     pub fn record(&self) -> &[u8] {
-        &self.batch().records[self.record.start as usize..self.record.end as usize]
+        &self.batch.records
+            [self.details().record.start as usize..self.details().record.end as usize]
     }
 
     fn located(&self, range: Range<u32>) -> impl Iterator<Item = LocationId> {
-        self.batch().locations[range.start as usize..range.end as usize]
+        self.batch.locations[range.start as usize..range.end as usize]
             .iter()
             .map(|&number| LocationId(number))
     }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Location, LocationId};
 use super::reader::Reader;
-use crate::base::{Arch, CpuMode, ObjectKind, StopReason};
+use crate::base::{Arch, CpuMode, ObjectKind, ProbeTable, StopReason};
 use crate::format::{Attr, Callchain, SampleId, Words, branch_bit, sample_bit};
 use crate::session::{AddressSpace, Hit, Mapping, Moment, Objects, View};
 use crate::unwind::{self, Snapshot, Unwinder};
@@ -22,7 +22,9 @@ const NOWHERE: Mapping = Mapping {
 #[derive(Default)]
 pub struct WalkerCache {
     /// Spares taking the lock on the shared table of locations.
-    ids: FxHashMap<(u64, u64), LocationId>,
+    ids: ProbeTable,
+    /// The same for code that a JIT has replaced, whose key is too wide for `ids`.
+    jit_ids: FxHashMap<Location, LocationId>,
     unwinder: Unwinder,
     unwound: Vec<unwind::Frame>,
     /// The last kernel and user runs. The next sample of a thread mostly has the same callers.
@@ -305,20 +307,27 @@ impl<'a> Walker<'a> {
         {
             (epoch, self.met_jit) = (history.epoch(probe, self.time), true);
         }
-        let rest = u64::from(epoch) << 32
-            | u64::from(object.0) << 4
-            | (mode as u64) << 1
-            | u64::from(is_return);
-        *self.cache.ids.entry((offset, rest)).or_insert_with(|| {
-            let location = Location {
-                object,
-                offset,
-                epoch,
-                mode,
-                is_return,
-            };
-            LocationId(self.reader.locations().insert_full(location).0 as u32)
-        })
+        let location = Location {
+            object,
+            offset,
+            epoch,
+            mode,
+            is_return,
+        };
+        let shared = || self.reader.locations().insert_full(location).0 as u32;
+        if epoch != 0 {
+            return *self
+                .cache
+                .jit_ids
+                .entry(location)
+                .or_insert_with(|| LocationId(shared()));
+        }
+        let rest = object.0 << 4 | (mode as u32) << 1 | u32::from(is_return);
+        LocationId(
+            self.cache
+                .ids
+                .find_or_insert((offset, rest), |_| true, shared),
+        )
     }
 }
 

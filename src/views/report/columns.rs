@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use rustc_hash::FxHashSet;
+use rayon::prelude::*;
 
 use super::Layout;
 use crate::analysis::{Field, Line, Metric, Table};
@@ -63,18 +63,15 @@ impl<'a> Columns<'a> {
                 } else {
                     usize::MAX
                 };
-                let values: FxHashSet<u64> = table
-                    .lines()
-                    .take(measured)
-                    .map(|line| line.value(index))
-                    .collect();
-                let widths = values
-                    .iter()
-                    .map(|&value| display_width(&key.label(profile, value)));
+                let lines = (0..table.len().min(measured))
+                    .into_par_iter()
+                    .with_min_len(4096);
+                let widths = lines
+                    .map(|line| display_width(&key.label(profile, table.line(line).value(index))));
                 Column {
                     field,
                     header: key.header.into(),
-                    width: widths.fold(key.header.len(), usize::max),
+                    width: widths.max().unwrap_or(0).max(key.header.len()),
                     index,
                 }
             }

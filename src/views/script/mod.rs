@@ -105,8 +105,8 @@ impl Script {
         self.origin = self.origin.or_else(|| {
             steps
                 .iter()
-                .find(|step| step.sample.is_some())
-                .map(|step| step.id.time)
+                .find(|step| step.sample().is_some())
+                .map(|step| step.id().time)
         });
         let pieces: Vec<&[Step]> = steps.chunks(STEPS_PER_PIECE).collect();
         parallel::write_in_order(
@@ -168,7 +168,7 @@ impl Script {
         let raw = RawRecord::first(step.record(), recording.endian)
             .ok()
             .flatten();
-        match (step.sample, raw) {
+        match (step.sample(), raw) {
             (Some(sample), _)
                 if self.events[sample.event as usize].style.fields == Fields::default() => {}
             (Some(sample), _) => self.write_sample(reader, step, sample, raw, out),
@@ -190,7 +190,7 @@ impl Script {
         raw: Option<RawRecord>,
         out: &mut Vec<u8>,
     ) {
-        let (has, id) = (|field| event.style.fields.has(field), &step.id);
+        let (has, id) = (|field| event.style.fields.has(field), step.id());
         if has(Field::Comm) {
             write_right(
                 out,

@@ -1,0 +1,85 @@
+/// A map from 96-bit keys to numbers, for the lookups that every sample makes.
+///
+/// Those tables outgrow the CPU's cache, so a lookup costs what it misses. Here a key and its
+/// number share 16 bytes, and a lookup misses once; a general map also reads a table of tags.
+#[derive(Clone, Debug, Default)]
+pub struct ProbeTable {
+    /// A power of two of them, or none.
+    slots: Vec<Slot>,
+    len: usize,
+}
+
+/// The two parts of a key, and one more than its number; zero marks a free slot.
+type Slot = (u64, u32, u32);
+
+impl ProbeTable {
+    /// The number under `key` that `is_same` accepts. If there is none, it adds the one that `new` gives.
+    #[inline]
+    pub fn find_or_insert(
+        &mut self,
+        key: (u64, u32),
+        is_same: impl Fn(u32) -> bool,
+        new: impl FnOnce() -> u32,
+    ) -> u32 {
+        if 4 * self.len >= 3 * self.slots.len() {
+            self.grow();
+        }
+        let slot = self.probe(key, is_same);
+        if self.slots[slot].2 == 0 {
+            self.slots[slot] = (key.0, key.1, new() + 1);
+            self.len += 1;
+        }
+        self.slots[slot].2 - 1
+    }
+
+    #[inline]
+    fn probe(&self, key: (u64, u32), is_same: impl Fn(u32) -> bool) -> usize {
+        let product = u128::from(key.0 ^ u64::from(key.1).wrapping_mul(0xd6e8_feb8_6659_fd93))
+            * 0x9e37_79b9_7f4a_7c15;
+        // The top bits choose the slot, so growing copies slots in order.
+        let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mut slot = (hash >> (64 - self.slots.len().trailing_zeros())) as usize;
+        loop {
+            let (wide, narrow, number) = self.slots[slot];
+            if number == 0 || (wide, narrow) == key && is_same(number - 1) {
+                return slot;
+            }
+            slot = (slot + 1) & (self.slots.len() - 1);
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = vec![(0, 0, 0); (2 * self.slots.len()).max(64)];
+        for old in std::mem::replace(&mut self.slots, larger)
+            .into_iter()
+            .filter(|slot| slot.2 != 0)
+        {
+            let slot = self.probe((old.0, old.1), |_| false);
+            self.slots[slot] = old;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_survive_growth_and_equal_keys_can_be_told_apart() {
+        let mut table = ProbeTable::default();
+        for round in 0..2 {
+            for number in 0..1000 {
+                let new = || if round == 0 { number } else { 5000 };
+                assert_eq!(
+                    table.find_or_insert(
+                        (u64::from(number / 2) << 12, 7),
+                        |known| known == number,
+                        new
+                    ),
+                    number
+                );
+            }
+        }
+    }
+}
