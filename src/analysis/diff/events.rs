@@ -1,0 +1,174 @@
+//! Finds the same event in several recordings.
+
+use crate::base::Name;
+use crate::format::{Attr, Flag, event_kind};
+use crate::profile::Profile;
+
+/// The configs of the software events `cpu-clock` and `task-clock`.
+const CLOCKS: [u64; 2] = [0, 1];
+
+/// An event of the baseline, and its counterparts.
+#[derive(Clone, Debug)]
+pub struct EventPair {
+    pub name: Name,
+    /// Its index in each profile. The baseline and at least one other have it.
+    pub events: Vec<Option<usize>>,
+    /// Its periods are nanoseconds.
+    pub is_time: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pairing {
+    pub pairs: Vec<EventPair>,
+    /// A line for each event that some file lacks, and for each pair that is not quite alike.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PairingError {
+    #[error("the recordings have no event in common ({0}); record them with the same -e")]
+    NothingInCommon(String),
+    #[error("'{0}' is not an event that the recordings share ({1})")]
+    NotShared(String, String),
+}
+
+#[derive(Clone, Copy)]
+struct Event<'a> {
+    index: usize,
+    name: &'a Name,
+    attr: Option<&'a Attr>,
+}
+
+/// Pairs events in any order. If `chosen` names any, the others are left out.
+pub fn pair_events(profiles: &[Profile], chosen: &[String]) -> Result<Pairing, PairingError> {
+    let all: Vec<Vec<Event>> = profiles.iter().map(events_of).collect();
+    let baseline = all.first().map_or(&[][..], Vec::as_slice);
+    let matches: Vec<_> = all.iter().map(|events| counterparts(baseline, events)).collect();
+    let is_chosen = |event: &Event| chosen.is_empty() || chosen.iter().any(|name| event.answers_to(name));
+    let file = |index: usize| &profiles[index].recording().name;
+    let mut pairing = Pairing::default();
+    let mut paired = Vec::new();
+    for (position, event) in baseline.iter().enumerate() {
+        let found: Vec<Option<Event>> = matches.iter().map(|each| each[position]).collect();
+        if !found.iter().flatten().any(is_chosen) {
+            continue;
+        }
+        for (index, other) in found.iter().enumerate().skip(1) {
+            pairing.notes.extend(match other {
+                Some(other) => event.difference(other, [file(0), file(index)]),
+                None => Some(event.missing(file(0), file(index))),
+            });
+        }
+        if found[1..].iter().any(Option::is_some) {
+            pairing.pairs.push(EventPair {
+                name: event.name.clone(),
+                events: found.iter().map(|event| Some(event.as_ref()?.index)).collect(),
+                is_time: event.is_clock(),
+            });
+            paired.extend(found.into_iter().flatten());
+        }
+    }
+    for (index, events) in all.iter().enumerate().skip(1) {
+        let is_lone = |event: &&Event| matches[index].iter().flatten().all(|known| known.index != event.index);
+        let lone = events.iter().filter(is_lone).filter(|event| is_chosen(event));
+        pairing.notes.extend(lone.map(|event| event.missing(file(index), file(0))));
+    }
+    let inventory = || {
+        let list = |(index, events): (usize, &Vec<Event>)| {
+            let names: Vec<String> = events.iter().map(|event| event.name.to_string()).collect();
+            format!("{} has {}", file(index), names.join(", "))
+        };
+        all.iter().enumerate().map(list).collect::<Vec<_>>().join("; ")
+    };
+    match chosen.iter().find(|name| !paired.iter().any(|event| event.answers_to(name))) {
+        Some(name) => Err(PairingError::NotShared(name.clone(), inventory())),
+        None if paired.is_empty() => Err(PairingError::NothingInCommon(inventory())),
+        None => Ok(pairing),
+    }
+}
+
+fn events_of(profile: &Profile) -> Vec<Event<'_>> {
+    let events = profile.events.iter().enumerate().map(|(index, event)| Event {
+        index,
+        name: &event.name,
+        attr: profile.recording().events.get(index).map(|event| &event.attr),
+    });
+    events.filter(|event| !event.attr.is_some_and(Attr::is_dummy)).collect()
+}
+
+/// For each event of the baseline, the closest of `events` that no closer pair has taken.
+fn counterparts<'a>(baseline: &[Event], events: &[Event<'a>]) -> Vec<Option<Event<'a>>> {
+    let likenesses: [fn(&Event, &Event) -> bool; 4] = [
+        |a, b| a.name == b.name,
+        |a, b| a.counts_as(b) && a.modes() == b.modes(),
+        |a, b| a.counts_as(b),
+        |a, b| a.is_clock() && b.is_clock(),
+    ];
+    let (mut found, mut free) = (vec![None; baseline.len()], events.to_vec());
+    for is_like in likenesses {
+        for (slot, event) in found.iter_mut().zip(baseline).filter(|(slot, _)| slot.is_none()) {
+            let position = free.iter().position(|other| is_like(event, other));
+            *slot = position.map(|position| free.remove(position));
+        }
+    }
+    found
+}
+
+impl Event<'_> {
+    fn is_clock(&self) -> bool {
+        (self.attr).is_some_and(|attr| attr.kind == event_kind::SOFTWARE && CLOCKS.contains(&attr.config))
+    }
+
+    /// The numbers of other kinds of event change from boot to boot, so those go by name.
+    fn counts_as(&self, other: &Event) -> bool {
+        use event_kind::{HARDWARE, HW_CACHE, SOFTWARE};
+        let generic = |event: &Event| {
+            let attr = event.attr?;
+            [HARDWARE, SOFTWARE, HW_CACHE].contains(&attr.kind).then_some((attr.kind, attr.config))
+        };
+        generic(self).is_some() && generic(self) == generic(other) || self.bare_name() == other.bare_name()
+    }
+
+    /// Without modifiers such as `:ppp` or the `u` of `cpu/cycles/u`.
+    fn bare_name(&self) -> &[u8] {
+        let name = self.name.as_bytes();
+        let is_modifier = |byte: &&u8| b"ukhpPGHSDIWebRX".contains(byte);
+        match &name[..name.len() - name.iter().rev().take_while(is_modifier).count()] {
+            [bare @ .., b':'] | bare @ [.., b'/'] => bare,
+            _ => name,
+        }
+    }
+
+    fn answers_to(&self, name: &str) -> bool {
+        let bare = self.bare_name();
+        let without_terms = bare.split(|&byte| byte == b'/').next().unwrap_or(bare);
+        [self.name.as_bytes(), bare, without_terms].contains(&name.as_bytes())
+    }
+
+    fn modes(&self) -> &'static str {
+        let excludes = |flag| self.attr.is_some_and(|attr| attr.has(flag));
+        match (excludes(Flag::ExcludeUser), excludes(Flag::ExcludeKernel)) {
+            (false, true) => "only user space",
+            (true, false) => "only the kernel",
+            _ => "user space and the kernel",
+        }
+    }
+
+    fn missing(&self, owner: &str, other: &str) -> String {
+        format!("Warning: {} of {owner} is not in {other}, so it is not compared with it.", self.name)
+    }
+
+    fn difference(&self, other: &Event, [own_file, other_file]: [&String; 2]) -> Option<String> {
+        let (name, other_name) = (self.name, other.name);
+        if self.modes() != other.modes() {
+            return Some(format!(
+                "Warning: {name} of {own_file} covers {}, but {other_name} of {other_file} covers {}; record both alike.",
+                self.modes(),
+                other.modes()
+            ));
+        }
+        (!self.counts_as(other)).then(|| {
+            format!("{name} of {own_file} is compared with {other_name} of {other_file}; both count CPU time.")
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Comparisons as one JSON document.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::Layout;
+use crate::analysis::diff::{Change, Comparison, Row};
+
+/// Each `costs` and `changes` has one element for each of `files`, or null where there is none.
+pub fn write_json(
+    out: &mut dyn Write,
+    files: &[&str],
+    comparisons: &[Comparison],
+    notes: &[String],
+    layout: &Layout,
+) -> io::Result<()> {
+    write!(out, r#"{{"files":{},"notes":{},"events":["#, json!(files), json!(notes))?;
+    for (index, comparison) in comparisons.iter().enumerate() {
+        let pair = comparison.pair;
+        let cost = |file: usize| {
+            let cost = comparison.selected[file];
+            json!({"period": cost.period, "samples": cost.samples})
+        };
+        let total = json!({
+            "costs": by_file(comparison, 0, cost),
+            "changes": by_file(comparison, 1, |file| change(&comparison.total_change(file))),
+        });
+        write!(
+            out,
+            "{}\n{{\"name\":{},\"unit\":\"{}\",\"total\":{total},\"rows\":[",
+            if index > 0 { "," } else { "" },
+            json!(pair.name.text()),
+            if pair.is_time { "nanoseconds" } else { "events" },
+        )?;
+        // Row by row, since a document of them all would take many times their memory.
+        for (index, each) in layout.rows(comparison).into_iter().enumerate() {
+            write!(out, "{}\n{}", if index > 0 { "," } else { "" }, row(comparison, each, layout))?;
+        }
+        write!(out, "]}}")?;
+    }
+    writeln!(out, "]}}")
+}
+
+fn by_file(comparison: &Comparison, first: usize, value: impl Fn(usize) -> Value) -> Value {
+    let events = comparison.pair.events.iter().enumerate();
+    events.map(|(file, event)| (event.is_some() && file >= first).then(|| value(file))).collect()
+}
+
+fn change(change: &Change) -> Value {
+    json!({
+        "amount": change.amount().clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+        "percent": change.percent(),
+        "noise": change.noise().round() as u64,
+        "exceeds_noise": change.exceeds_noise(),
+    })
+}
+
+fn row(comparison: &Comparison, row: &Row, layout: &Layout) -> Value {
+    let labels = layout.keys.iter().zip(&row.labels);
+    let keys: Map<String, Value> = labels.map(|(key, label)| (key.name.into(), label.trim_start().into())).collect();
+    let cost = |file: usize| {
+        let cost = row.costs[file];
+        json!({"period": cost.period, "samples": cost.samples, "share": comparison.share(row, file), "rank": row.ranks[file]})
+    };
+    let changed = |file: usize| {
+        let mut value = change(&comparison.change(row, file));
+        value["displacement"] = json!(row.displacement(file));
+        if let Some(compute) = layout.compute {
+            value["computed"] = json!(compute.value(comparison, row, file));
+        }
+        value
+    };
+    json!({"keys": keys, "costs": by_file(comparison, 0, cost), "changes": by_file(comparison, 1, changed)})
+}
