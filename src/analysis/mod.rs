@@ -2,6 +2,7 @@
 
 pub mod annotate;
 mod call_tree;
+pub mod diff;
 mod hist;
 pub mod merged;
 mod sort_key;

@@ -23,8 +23,10 @@ Examples:
                                           status 4 if the cost grew by over 5%";
 
 /// The keys whose values can mean the same in two recordings.
-const KEYS: [&str; 12] =
-    ["comm", "pid", "tid", "tgid", "dso", "symbol", "srcline", "srcfile", "cpu", "cmdline", "cgroup", "trace"];
+const KEYS: [&str; 12] = [
+    "comm", "pid", "tid", "tgid", "dso", "symbol", "srcline", "srcfile", "cpu", "cmdline",
+    "cgroup", "trace",
+];
 
 /// Compare recordings, function by function
 #[derive(clap::Args)]
@@ -116,14 +118,19 @@ pub struct Args {
     symbols: SymbolArgs,
 }
 
-fn sort_key(name: &str) -> Result<SortKey, String> {
-    let key = name.parse().ok().filter(|key: &SortKey| KEYS.contains(&key.name));
+pub fn sort_key(name: &str) -> Result<SortKey, String> {
+    let key = name
+        .parse()
+        .ok()
+        .filter(|key: &SortKey| KEYS.contains(&key.name));
     key.ok_or_else(|| format!("choose from {}", KEYS.join(", ")))
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().trim_end_matches('%').parse().ok();
-    number.filter(|number: &f64| *number >= 0.0).ok_or("write a percentage, as in 5 or 2.5")
+    number
+        .filter(|number: &f64| *number >= 0.0)
+        .ok_or("write a percentage, as in 5 or 2.5")
 }
 
 pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
@@ -137,7 +144,7 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         keys: args.sort.clone(),
         stacks: args.children,
         children: args.children,
-        nodes_by_line: false,
+        ..HistOptions::default()
     };
     let loaded = parallel::map(args.files.len(), |file| args.load(file, &options, global));
     let mut profiles = loaded.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
@@ -145,12 +152,24 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
     let notices: Vec<Vec<String>> = profiles.iter().map(notices_of).collect();
     let notes = [pairing.notes, align(&mut profiles)].concat();
 
-    let comparisons = pairing.pairs.iter().map(|pair| Comparison::build(&profiles, pair, &options));
+    let comparisons = pairing
+        .pairs
+        .iter()
+        .map(|pair| Comparison::build(&profiles, pair, &options));
     let comparisons: Vec<Comparison> = comparisons.collect();
-    let files: Vec<&str> = profiles.iter().map(|profile| profile.recording().name.as_str()).collect();
+    let files: Vec<&str> = profiles
+        .iter()
+        .map(|profile| profile.recording().name.as_str())
+        .collect();
     let layout = args.layout();
     let written = with_stdout(!args.json, |out| match args.json {
-        true => Ok(diff::write_json(out, &files, &comparisons, &notes, &layout)?),
+        true => Ok(diff::write_json(
+            out,
+            &files,
+            &comparisons,
+            &notes,
+            &layout,
+        )?),
         false => Ok(diff::write(out, &files, &comparisons, &layout)?),
     });
     let mut status = Status::Success;
@@ -185,17 +204,25 @@ fn notices_of(profile: &Profile) -> Vec<String> {
 fn has_regressed(comparisons: &[Comparison], files: &[&str], limit: f64) -> anyhow::Result<bool> {
     // A gate that a mistyped filter or an empty recording always passes is worse than none.
     anyhow::ensure!(
-        comparisons.iter().any(|comparison| !comparison.rows.is_empty()),
+        comparisons
+            .iter()
+            .any(|comparison| !comparison.rows.is_empty()),
         "--fail-above has no samples to judge; check the filters and the recordings"
     );
     let mut found = false;
     for comparison in comparisons {
         for file in comparison.later_files() {
             let change = comparison.total_change(file);
-            let (event, growth) = (&comparison.pair.name, diff::describe(&change, comparison.pair.is_time));
+            let (event, growth) = (
+                &comparison.pair.name,
+                diff::describe(&change, comparison.pair.is_time),
+            );
             if change.is_regression(limit) {
                 found = true;
-                notice(format_args!("Regression in {}: {event} {growth}, above {limit}%.", files[file]));
+                notice(format_args!(
+                    "Regression in {}: {event} {growth}, above {limit}%.",
+                    files[file]
+                ));
             } else if change.percent().is_some_and(|percent| percent > limit) {
                 notice(format_args!(
                     "Too few samples to judge {}: {event} {growth} is within noise; record for longer, or with a higher -F.",
@@ -212,12 +239,22 @@ impl Args {
         let files = self.files.len();
         let refuse = |why: String| Err(Usage(why));
         if self.order >= files {
-            return refuse(format!("--order counts the files from 0, so it must be below {files}"));
+            return refuse(format!(
+                "--order counts the files from 0, so it must be below {files}"
+            ));
         }
         if self.times.len() > 1 && self.times.len() != files {
-            return refuse(format!("--time needs one part for all files, or {files} with colons between them"));
+            return refuse(format!(
+                "--time needs one part for all files, or {files} with colons between them"
+            ));
         }
-        if self.files.iter().filter(|file| file.as_os_str() == "-").count() > 1 {
+        if self
+            .files
+            .iter()
+            .filter(|file| file.as_os_str() == "-")
+            .count()
+            > 1
+        {
             return refuse("only one recording can come from standard input".into());
         }
         Ok(())
@@ -231,7 +268,11 @@ impl Args {
             letter == ',' && !in_terms
         };
         let list = self.event.join(",");
-        list.split(ends_name).map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect()
+        list.split(ends_name)
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect()
     }
 
     fn load(&self, file: usize, options: &HistOptions, global: &Global) -> anyhow::Result<Profile> {
@@ -272,7 +313,10 @@ impl Args {
             periods: self.period,
             formula: self.formula,
             displacement: self.displacement,
-            separator: self.field_separator.as_ref().map(|text| text.replace("\\t", "\t")),
+            separator: self
+                .field_separator
+                .as_ref()
+                .map(|text| text.replace("\\t", "\t")),
             colour: wants_colour() && self.field_separator.is_none(),
             quiet: self.quiet,
         }

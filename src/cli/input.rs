@@ -161,7 +161,7 @@ impl FilterArgs {
     }
 }
 
-fn names(lists: &[OsString]) -> anyhow::Result<Vec<Name>> {
+pub fn names(lists: &[OsString]) -> anyhow::Result<Vec<Name>> {
     let mut names = Vec::new();
     for item in lists.iter().flat_map(|list| split_list(list.as_bytes())) {
         let Some(path) = item.strip_prefix(b"file://").map(Name::from) else {

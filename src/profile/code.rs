@@ -76,7 +76,7 @@ pub struct Function {
     /// Its offset in the object; zero if inlined.
     pub start: u64,
     pub size: u64,
-    name: Option<Name>,
+    pub(super) name: Option<Name>,
 }
 
 /// One of the functions that are active at a location.
@@ -98,12 +98,12 @@ pub struct Object {
 
 #[derive(Clone, Debug, Default)]
 pub struct Code {
-    objects: Vec<Object>,
-    dsos: Interner<Name>,
-    locations: Vec<(Location, Range<u32>)>,
-    frames: Vec<Frame>,
-    functions: Interner<Function>,
-    files: Interner<Name>,
+    pub(super) objects: Vec<Object>,
+    pub(super) dsos: Interner<Name>,
+    pub(super) locations: Vec<(Location, Range<u32>)>,
+    pub(super) frames: Vec<Frame>,
+    pub(super) functions: Interner<Function>,
+    pub(super) files: Interner<Name>,
 }
 
 impl LocationId {

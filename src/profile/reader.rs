@@ -29,7 +29,7 @@ pub struct Reader {
     lazy: Vec<LazyTables>,
     unwind_tables: Mutex<FxHashMap<Identity, Arc<UnwindTable>>>,
     locations: Mutex<Interner<Location>>,
-    code: Code,
+    pub(super) code: Code,
 }
 
 #[derive(Default)]

@@ -2,6 +2,8 @@
 
 pub mod annotate;
 pub mod attr;
+pub mod browser;
+pub mod diff;
 pub mod dump;
 pub mod export;
 pub mod flamegraph;
@@ -12,3 +14,4 @@ pub mod report;
 pub mod script;
 pub(crate) mod stat;
 pub mod text;
+pub mod top;

@@ -42,7 +42,9 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
                 }
             }
             let file = &profiles[later].recording().name;
-            notes.push(format!("{new} of {file} is compared with {old}, and shown under that name."));
+            notes.push(format!(
+                "{new} of {file} is compared with {old}, and shown under that name."
+            ));
         }
     }
     let rebuilt = rebuilt(&all);
@@ -50,7 +52,7 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
         let names: Vec<Name> = dsos.iter().map(|dso| dso.name.clone()).collect();
         let unnamed = Name::from(UNNAMED);
         profile.rename(&names, |function| match function.kind {
-            FunctionKind::Cut => None,
+            FunctionKind::Cut | FunctionKind::Wait => None,
             FunctionKind::Named | FunctionKind::Inlined => {
                 Some(stable_name(&function.name()).as_ref().into())
             }
@@ -76,7 +78,8 @@ fn survey(code: &Code) -> Vec<Dso> {
         let is_file = matches!(object.key.kind, ObjectKind::File { .. });
         let has_offsets = is_file || object.key.kind == ObjectKind::Vdso;
         dso.is_file |= is_file;
-        dso.builds.insert(object.key.identity.filter(|_| has_offsets));
+        dso.builds
+            .insert(object.key.identity.filter(|_| has_offsets));
         if matches!(object.key.kind, ObjectKind::Jit { .. }) {
             dso.name = "[JIT]".into();
         }
@@ -91,10 +94,16 @@ fn survey(code: &Code) -> Vec<Dso> {
 fn rebuilt(all: &[Vec<Dso>]) -> FxHashSet<Name> {
     let mut first_builds = rustc_hash::FxHashMap::default();
     let differs = |dso: &&Dso| {
-        let first = first_builds.entry(dso.name.clone()).or_insert_with(|| dso.builds.clone());
+        let first = first_builds
+            .entry(dso.name.clone())
+            .or_insert_with(|| dso.builds.clone());
         dso.builds.contains(&None) || *first != dso.builds
     };
-    let changed = all.iter().flatten().filter(|dso| dso.is_sampled).filter(differs);
+    let changed = all
+        .iter()
+        .flatten()
+        .filter(|dso| dso.is_sampled)
+        .filter(differs);
     changed.map(|dso| dso.name.clone()).collect()
 }
 
@@ -129,10 +138,14 @@ fn renamed(codes: [&Code; 2], dsos: [&[Dso]; 2]) -> Vec<(usize, usize)> {
 fn lone_files(code: &Code, own: &[Dso], other: &[Dso]) -> Vec<(usize, FxHashSet<Name>)> {
     let common: FxHashSet<&Name> = other.iter().map(|dso| &dso.name).collect();
     let is_lone = |dso: &Dso| dso.is_file && dso.is_sampled && !common.contains(&dso.name);
-    let mut names: Vec<Option<FxHashSet<Name>>> =
-        own.iter().map(|dso| is_lone(dso).then(FxHashSet::default)).collect();
+    let mut names: Vec<Option<FxHashSet<Name>>> = own
+        .iter()
+        .map(|dso| is_lone(dso).then(FxHashSet::default))
+        .collect();
     for function in (0..code.function_count() as u32).map(|id| code.function(FunctionId(id))) {
-        if let (Some(names), FunctionKind::Named) = (&mut names[function.dso.index()], function.kind) {
+        if let (Some(names), FunctionKind::Named) =
+            (&mut names[function.dso.index()], function.kind)
+        {
             names.insert(stable_name(&function.name()).as_ref().into());
         }
     }

@@ -2,10 +2,7 @@
 
 use crate::base::Name;
 use crate::format::{Attr, Flag, event_kind};
-use crate::profile::Profile;
-
-/// The configs of the software events `cpu-clock` and `task-clock`.
-const CLOCKS: [u64; 2] = [0, 1];
+use crate::profile::{Origin, Profile};
 
 /// An event of the baseline, and its counterparts.
 #[derive(Clone, Debug)]
@@ -36,15 +33,24 @@ pub enum PairingError {
 struct Event<'a> {
     index: usize,
     name: &'a Name,
+    /// `None` for a derived event, which is known by its name alone.
     attr: Option<&'a Attr>,
+    is_time: bool,
+    /// It is compared even if not asked for by name.
+    is_shown: bool,
 }
 
 /// Pairs events in any order. If `chosen` names any, the others are left out.
 pub fn pair_events(profiles: &[Profile], chosen: &[String]) -> Result<Pairing, PairingError> {
     let all: Vec<Vec<Event>> = profiles.iter().map(events_of).collect();
     let baseline = all.first().map_or(&[][..], Vec::as_slice);
-    let matches: Vec<_> = all.iter().map(|events| counterparts(baseline, events)).collect();
-    let is_chosen = |event: &Event| chosen.is_empty() || chosen.iter().any(|name| event.answers_to(name));
+    let matches: Vec<_> = all
+        .iter()
+        .map(|events| counterparts(baseline, events))
+        .collect();
+    let is_chosen = |event: &Event| {
+        chosen.is_empty() && event.is_shown || chosen.iter().any(|name| event.answers_to(name))
+    };
     let file = |index: usize| &profiles[index].recording().name;
     let mut pairing = Pairing::default();
     let mut paired = Vec::new();
@@ -62,25 +68,45 @@ pub fn pair_events(profiles: &[Profile], chosen: &[String]) -> Result<Pairing, P
         if found[1..].iter().any(Option::is_some) {
             pairing.pairs.push(EventPair {
                 name: event.name.clone(),
-                events: found.iter().map(|event| Some(event.as_ref()?.index)).collect(),
-                is_time: event.is_clock(),
+                events: found
+                    .iter()
+                    .map(|event| Some(event.as_ref()?.index))
+                    .collect(),
+                is_time: event.is_time,
             });
             paired.extend(found.into_iter().flatten());
         }
     }
     for (index, events) in all.iter().enumerate().skip(1) {
-        let is_lone = |event: &&Event| matches[index].iter().flatten().all(|known| known.index != event.index);
-        let lone = events.iter().filter(is_lone).filter(|event| is_chosen(event));
-        pairing.notes.extend(lone.map(|event| event.missing(file(index), file(0))));
+        let is_lone = |event: &&Event| {
+            matches[index]
+                .iter()
+                .flatten()
+                .all(|known| known.index != event.index)
+        };
+        let lone = events
+            .iter()
+            .filter(is_lone)
+            .filter(|event| is_chosen(event));
+        pairing
+            .notes
+            .extend(lone.map(|event| event.missing(file(index), file(0))));
     }
     let inventory = || {
         let list = |(index, events): (usize, &Vec<Event>)| {
             let names: Vec<String> = events.iter().map(|event| event.name.to_string()).collect();
             format!("{} has {}", file(index), names.join(", "))
         };
-        all.iter().enumerate().map(list).collect::<Vec<_>>().join("; ")
+        all.iter()
+            .enumerate()
+            .map(list)
+            .collect::<Vec<_>>()
+            .join("; ")
     };
-    match chosen.iter().find(|name| !paired.iter().any(|event| event.answers_to(name))) {
+    match chosen
+        .iter()
+        .find(|name| !paired.iter().any(|event| event.answers_to(name)))
+    {
         Some(name) => Err(PairingError::NotShared(name.clone(), inventory())),
         None if paired.is_empty() => Err(PairingError::NothingInCommon(inventory())),
         None => Ok(pairing),
@@ -88,12 +114,21 @@ pub fn pair_events(profiles: &[Profile], chosen: &[String]) -> Result<Pairing, P
 }
 
 fn events_of(profile: &Profile) -> Vec<Event<'_>> {
-    let events = profile.events.iter().enumerate().map(|(index, event)| Event {
-        index,
-        name: &event.name,
-        attr: profile.recording().events.get(index).map(|event| &event.attr),
-    });
-    events.filter(|event| !event.attr.is_some_and(Attr::is_dummy)).collect()
+    let events = profile
+        .events
+        .iter()
+        .enumerate()
+        .map(|(index, event)| Event {
+            index,
+            name: &event.name,
+            attr: matches!(event.origin, Origin::Recorded | Origin::Superseded)
+                .then(|| profile.attr(index)),
+            is_time: profile.counts_time(index),
+            is_shown: profile.is_shown(index),
+        });
+    events
+        .filter(|event| !event.attr.is_some_and(Attr::is_dummy))
+        .collect()
 }
 
 /// For each event of the baseline, the closest of `events` that no closer pair has taken.
@@ -106,7 +141,11 @@ fn counterparts<'a>(baseline: &[Event], events: &[Event<'a>]) -> Vec<Option<Even
     ];
     let (mut found, mut free) = (vec![None; baseline.len()], events.to_vec());
     for is_like in likenesses {
-        for (slot, event) in found.iter_mut().zip(baseline).filter(|(slot, _)| slot.is_none()) {
+        for (slot, event) in found
+            .iter_mut()
+            .zip(baseline)
+            .filter(|(slot, _)| slot.is_none())
+        {
             let position = free.iter().position(|other| is_like(event, other));
             *slot = position.map(|position| free.remove(position));
         }
@@ -116,7 +155,7 @@ fn counterparts<'a>(baseline: &[Event], events: &[Event<'a>]) -> Vec<Option<Even
 
 impl Event<'_> {
     fn is_clock(&self) -> bool {
-        (self.attr).is_some_and(|attr| attr.kind == event_kind::SOFTWARE && CLOCKS.contains(&attr.config))
+        self.is_time && self.attr.is_some()
     }
 
     /// The numbers of other kinds of event change from boot to boot, so those go by name.
@@ -124,9 +163,12 @@ impl Event<'_> {
         use event_kind::{HARDWARE, HW_CACHE, SOFTWARE};
         let generic = |event: &Event| {
             let attr = event.attr?;
-            [HARDWARE, SOFTWARE, HW_CACHE].contains(&attr.kind).then_some((attr.kind, attr.config))
+            [HARDWARE, SOFTWARE, HW_CACHE]
+                .contains(&attr.kind)
+                .then_some((attr.kind, attr.config))
         };
-        generic(self).is_some() && generic(self) == generic(other) || self.bare_name() == other.bare_name()
+        generic(self).is_some() && generic(self) == generic(other)
+            || self.bare_name() == other.bare_name()
     }
 
     /// Without modifiers such as `:ppp` or the `u` of `cpu/cycles/u`.
@@ -155,7 +197,10 @@ impl Event<'_> {
     }
 
     fn missing(&self, owner: &str, other: &str) -> String {
-        format!("Warning: {} of {owner} is not in {other}, so it is not compared with it.", self.name)
+        format!(
+            "Warning: {} of {owner} is not in {other}, so it is not compared with it.",
+            self.name
+        )
     }
 
     fn difference(&self, other: &Event, [own_file, other_file]: [&String; 2]) -> Option<String> {

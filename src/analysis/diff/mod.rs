@@ -42,27 +42,47 @@ impl<'a> Comparison<'a> {
     pub fn build(profiles: &'a [Profile], pair: &'a EventPair, options: &HistOptions) -> Self {
         let files = profiles.len();
         let hists = parallel::map(files, |file| {
-            Some(Hist::build(&profiles[file], pair.events[file]?, options.clone()))
+            Some(Hist::build(
+                &profiles[file],
+                pair.events[file]?,
+                options.clone(),
+            ))
         });
         let mut rows = indexmap::IndexMap::<_, _, rustc_hash::FxBuildHasher>::default();
-        let (mut totals, mut selected) = (vec![Weight::default(); files], vec![Weight::default(); files]);
+        let (mut totals, mut selected) = (
+            vec![Weight::default(); files],
+            vec![Weight::default(); files],
+        );
         for (file, hist) in hists.iter().enumerate() {
             let Some(hist) = hist else { continue };
             totals[file] = hist.total;
             for (index, row) in hist.rows.iter().enumerate() {
                 let keys = options.keys.iter().enumerate();
-                let labels = keys.map(|(at, key)| key.label(&profiles[file], hist.value(index, at)));
+                let labels =
+                    keys.map(|(at, key)| key.label(&profiles[file], hist.value(index, at)));
                 let costs = rows.entry(labels.collect::<Vec<_>>());
                 costs.or_insert_with(|| vec![Weight::default(); files])[file] += row.children;
                 selected[file] += row.own;
             }
         }
         rows.sort_unstable_keys();
-        let row = |(labels, costs)| Row { labels, costs, ranks: vec![None; files] };
+        let row = |(labels, costs)| Row {
+            labels,
+            costs,
+            ranks: vec![None; files],
+        };
         let mut rows: Vec<Row> = rows.into_iter().map(row).collect();
         (0..files).for_each(|file| rank(&mut rows, file));
-        let samples = rows.iter().map(|row| row.costs.iter().map(|cost| cost.samples).sum());
-        Self { pair, bar: Bar::for_table(samples), rows, totals, selected }
+        let samples = rows
+            .iter()
+            .map(|row| row.costs.iter().map(|cost| cost.samples).sum());
+        Self {
+            pair,
+            bar: Bar::for_table(samples),
+            rows,
+            totals,
+            selected,
+        }
     }
 
     /// The recordings, other than the baseline, that have the event.
@@ -71,12 +91,20 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn change(&self, row: &Row, file: usize) -> Change {
-        Change { before: row.costs[0], after: row.costs[file], bar: self.bar }
+        Change {
+            before: row.costs[0],
+            after: row.costs[file],
+            bar: self.bar,
+        }
     }
 
     /// Of all the samples that passed the filters.
     pub fn total_change(&self, file: usize) -> Change {
-        Change { before: self.selected[0], after: self.selected[file], bar: Bar::SINGLE }
+        Change {
+            before: self.selected[0],
+            after: self.selected[file],
+            bar: Bar::SINGLE,
+        }
     }
 
     /// A row's percentage of one recording.

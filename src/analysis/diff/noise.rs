@@ -28,8 +28,14 @@ impl Bar {
     /// The more rows are tested, the more pass by chance, so the bar rises with their number.
     /// `samples` has each row's samples in all recordings. Rows with too few to pass do not count.
     pub fn for_table(samples: impl Iterator<Item = u64>) -> Self {
-        let tested = samples.filter(|&count| count as f64 > LEAST_BAR * LEAST_BAR).count();
-        Self((2.0 * (tested.max(1) as f64 / TABLE_RISK).ln()).sqrt().max(LEAST_BAR))
+        let tested = samples
+            .filter(|&count| count as f64 > LEAST_BAR * LEAST_BAR)
+            .count();
+        Self(
+            (2.0 * (tested.max(1) as f64 / TABLE_RISK).ln())
+                .sqrt()
+                .max(LEAST_BAR),
+        )
     }
 }
 
@@ -45,7 +51,8 @@ impl Change {
 
     /// The largest change that is put down to sampling.
     pub fn noise(&self) -> f64 {
-        let variance = |weight: Weight| (weight.period as f64).powi(2) / weight.samples.max(1) as f64;
+        let variance =
+            |weight: Weight| (weight.period as f64).powi(2) / weight.samples.max(1) as f64;
         self.bar.0 * (variance(self.before) + variance(self.after)).sqrt()
     }
 
@@ -55,7 +62,9 @@ impl Change {
 
     /// Whether the cost has grown by more than `percent`, and by more than noise.
     pub fn is_regression(&self, percent: f64) -> bool {
-        self.amount() > 0 && self.exceeds_noise() && self.percent().is_none_or(|grown| grown > percent)
+        self.amount() > 0
+            && self.exceeds_noise()
+            && self.percent().is_none_or(|grown| grown > percent)
     }
 }
 
@@ -66,8 +75,15 @@ mod tests {
     use super::*;
 
     fn change(before: u64, after: u64, period: u64) -> Change {
-        let [before, after] = [before, after].map(|samples| Weight { samples, period: samples * period });
-        Change { before, after, bar: Bar::SINGLE }
+        let [before, after] = [before, after].map(|samples| Weight {
+            samples,
+            period: samples * period,
+        });
+        Change {
+            before,
+            after,
+            bar: Bar::SINGLE,
+        }
     }
 
     #[test]

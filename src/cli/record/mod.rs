@@ -1,5 +1,5 @@
 mod flags;
-mod values;
+pub(super) mod values;
 
 use std::io::IsTerminal;
 use std::path::Path;

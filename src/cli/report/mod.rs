@@ -5,16 +5,18 @@ mod plan;
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::Global;
 use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
-use super::status::Status;
+use super::status::{Status, Usage};
 use super::weighing::{self, WeighingArgs};
 use crate::profile::Reader;
+use crate::views::browser::{self, Exit};
 use crate::views::header::{write_header, write_stats};
-use crate::views::report::{self, EventGroup};
+use crate::views::report::{self, EventGroup, GraphMode};
 use graph_spec::GraphSpec;
 
 const EXAMPLES: &str = "\
@@ -36,6 +38,10 @@ pub struct Args {
     /// Print text, even on a terminal
     #[arg(long)]
     stdio: bool,
+
+    /// Use the browser (the default on a terminal)
+    #[arg(long, conflicts_with = "stdio")]
+    tui: bool,
 
     /// Print the rows and their call trees as JSON
     #[arg(long, conflicts_with_all = ["hierarchy", "field_separator", "header", "header_only", "show_info", "stats", "dump_raw_trace"])]
@@ -204,10 +210,15 @@ pub fn show(path: PathBuf, stdio: bool, global: &Global) -> anyhow::Result<Statu
     )
 }
 
-pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
+pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
     let reader = args.input.open(&args.symbols, global)?;
     if args.header_only || args.stats || args.dump_raw_trace {
         return describe(&args, reader);
+    }
+    let browses = args.browses()?;
+    if browses {
+        // The browser opens on self cost, whose trees are of callers unless -g says otherwise.
+        args.no_children = !args.children;
     }
     let (query, layout) = args.plan(reader.recording())?;
     let profile = input::load(reader, query)?;
@@ -220,6 +231,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
             .collect(),
         None => EventGroup::all(&profile, grouped),
     };
+    if browses && !groups.is_empty() {
+        let exit = browser::browse(&profile, groups, &layout, args.children)
+            .context("cannot use the terminal")?;
+        let status = status_of(exit)
+            .unwrap_or_else(|| input::conclude(profile.recording(), profile.notices()));
+        std::mem::forget(profile);
+        return Ok(status);
+    }
     with_stdout(true, |out| {
         if args.json {
             let events: Vec<usize> = groups
@@ -242,6 +261,46 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     // The process is about to end, and the kernel frees its memory faster than we can.
     std::mem::forget(profile);
     Ok(status)
+}
+
+impl Args {
+    /// Options that only shape text ask for text.
+    fn browses(&self) -> anyhow::Result<bool> {
+        let lists_chains = self
+            .call_graph
+            .and_then(|spec| spec.style(false))
+            .is_some_and(|style| matches!(style.mode, GraphMode::Flat | GraphMode::Folded));
+        let textual = [
+            (self.json, "--json"),
+            (self.hierarchy, "--hierarchy"),
+            (self.field_separator.is_some(), "-t"),
+            (self.header || self.show_info, "--header"),
+            (lists_chains, "-g flat and -g folded"),
+        ];
+        match textual.iter().find(|(is_on, _)| *is_on) {
+            Some((_, flag)) if self.tui => {
+                Err(Usage(format!("the browser lacks {flag}; leave out --tui")).into())
+            }
+            Some(_) => Ok(false),
+            None => Ok(!self.stdio && can_browse(self.tui)?),
+        }
+    }
+}
+
+/// Whether there is a terminal for the browser. With `insists`, it is an error if not.
+pub fn can_browse(insists: bool) -> Result<bool, Usage> {
+    match browser::is_available() {
+        false if insists => Err(Usage("--tui needs a terminal; use --stdio".into())),
+        can => Ok(can),
+    }
+}
+
+/// The status with which a shell reports the signal, if one ended the browser.
+pub fn status_of(exit: Exit) -> Option<Status> {
+    match exit {
+        Exit::Quit => None,
+        Exit::Signal(signal) => Some(Status::Workload(128 + signal as u8)),
+    }
 }
 
 fn describe(args: &Args, mut reader: Reader) -> anyhow::Result<Status> {

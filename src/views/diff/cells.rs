@@ -42,13 +42,17 @@ impl FromStr for Compute {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let weighted = || {
             let (first, second) = text.strip_prefix("wdiff:")?.split_once(',')?;
-            Some(Self::Weighted(first.trim().parse().ok()?, second.trim().parse().ok()?))
+            Some(Self::Weighted(
+                first.trim().parse().ok()?,
+                second.trim().parse().ok()?,
+            ))
         };
         match text {
             "delta" => Ok(Self::Delta),
             "delta-abs" => Ok(Self::DeltaAbs),
             "ratio" => Ok(Self::Ratio),
-            _ => weighted().ok_or("write delta, delta-abs, ratio, or wdiff with two weights as in wdiff:1,2"),
+            _ => weighted()
+                .ok_or("write delta, delta-abs, ratio, or wdiff with two weights as in wdiff:1,2"),
         }
     }
 }
@@ -58,16 +62,26 @@ impl Compute {
     pub(super) fn value(self, comparison: &Comparison, row: &Row, file: usize) -> Option<f64> {
         let (before, after) = (row.costs[0].period as f64, row.costs[file].period as f64);
         match self {
-            Self::Delta | Self::DeltaAbs => Some(comparison.share(row, file) - comparison.share(row, 0)),
+            Self::Delta | Self::DeltaAbs => {
+                Some(comparison.share(row, file) - comparison.share(row, 0))
+            }
             Self::Ratio => (before > 0.0).then(|| after / before),
-            Self::Weighted(first, second) => Some(after * f64::from(second) - before * f64::from(first)),
+            Self::Weighted(first, second) => {
+                Some(after * f64::from(second) - before * f64::from(first))
+            }
         }
     }
 
     /// Rows with more of it come first.
     pub(super) fn interest(self, comparison: &Comparison, row: &Row, file: usize) -> (bool, f64) {
         let value = self.value(comparison, row, file);
-        let size = value.map(|value| if self == Self::DeltaAbs { value.abs() } else { value });
+        let size = value.map(|value| {
+            if self == Self::DeltaAbs {
+                value.abs()
+            } else {
+                value
+            }
+        });
         (size.is_some(), size.unwrap_or_default())
     }
 
@@ -82,9 +96,12 @@ impl Compute {
 
     fn formula(self, comparison: &Comparison, row: &Row, file: usize) -> String {
         let (before, after) = (row.costs[0].period, row.costs[file].period);
-        let (whole_before, whole_after) = (comparison.totals[0].period, comparison.totals[file].period);
+        let (whole_before, whole_after) =
+            (comparison.totals[0].period, comparison.totals[file].period);
         match self {
-            Self::Delta | Self::DeltaAbs => format!("({after} * 100 / {whole_after}) - ({before} * 100 / {whole_before})"),
+            Self::Delta | Self::DeltaAbs => {
+                format!("({after} * 100 / {whole_after}) - ({before} * 100 / {whole_before})")
+            }
             Self::Ratio => format!("{after} / {before}"),
             Self::Weighted(first, second) => format!("({after} * {second}) - ({before} * {first})"),
         }
@@ -115,9 +132,16 @@ impl Cell {
     pub fn width(self) -> usize {
         match self {
             Self::Formula(_) => 70,
-            Self::Computed(Compute::Delta | Compute::DeltaAbs) | Self::Displacement | Self::Verdict => 7,
+            Self::Computed(Compute::Delta | Compute::DeltaAbs)
+            | Self::Displacement
+            | Self::Verdict => 7,
             Self::Computed(_) | Self::BasePeriod | Self::Period => 14,
-            Self::Baseline | Self::Before | Self::After | Self::Change | Self::Percent | Self::Noise => 8,
+            Self::Baseline
+            | Self::Before
+            | Self::After
+            | Self::Change
+            | Self::Percent
+            | Self::Noise => 8,
         }
     }
 
@@ -157,7 +181,8 @@ impl Cell {
 
     pub fn colour(self, comparison: &Comparison, row: &Row, file: usize) -> Option<&'static str> {
         let change = comparison.change(row, file);
-        let is_marked = matches!(self, Self::Change | Self::Percent | Self::Verdict) && change.exceeds_noise();
+        let is_marked =
+            matches!(self, Self::Change | Self::Percent | Self::Verdict) && change.exceeds_noise();
         is_marked.then_some(if change.amount() > 0 { RED } else { GREEN })
     }
 }
@@ -172,7 +197,11 @@ fn verdict(change: &Change) -> &'static str {
 
 /// A cost in at most seven columns.
 pub(super) fn amount(value: f64, is_time: bool) -> String {
-    let units: &[&str] = if is_time { &["ns", "us", "ms", "s"] } else { &["", "K", "M", "G", "T", "P", "E"] };
+    let units: &[&str] = if is_time {
+        &["ns", "us", "ms", "s"]
+    } else {
+        &["", "K", "M", "G", "T", "P", "E"]
+    };
     let (mut scaled, mut unit) = (value, 0);
     // Small counts are worth having exactly.
     let exact_below = if is_time { 999.5 } else { 99_999.5 };
@@ -185,7 +214,10 @@ pub(super) fn amount(value: f64, is_time: bool) -> String {
         ..99.995 => 2,
         _ => 1,
     };
-    format!("{scaled:.decimals$}{}", if value == 0.0 { "" } else { units[unit] })
+    format!(
+        "{scaled:.decimals$}{}",
+        if value == 0.0 { "" } else { units[unit] }
+    )
 }
 
 #[cfg(test)]
@@ -195,7 +227,10 @@ mod tests {
     #[test]
     fn amounts_keep_four_digits() {
         let times = [0.0, 999.0, 250e3, 40e6, 999.96e6, 7200e9].map(|value| amount(value, true));
-        assert_eq!(times, ["0", "999ns", "250.0us", "40.00ms", "1.000s", "7200.0s"]);
+        assert_eq!(
+            times,
+            ["0", "999ns", "250.0us", "40.00ms", "1.000s", "7200.0s"]
+        );
         let counts = [99_999.0, 123_456.0, u64::MAX as f64].map(|value| amount(value, false));
         assert_eq!(counts, ["99999", "123.5K", "18.45E"]);
     }

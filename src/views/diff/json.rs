@@ -15,7 +15,12 @@ pub fn write_json(
     notes: &[String],
     layout: &Layout,
 ) -> io::Result<()> {
-    write!(out, r#"{{"files":{},"notes":{},"events":["#, json!(files), json!(notes))?;
+    write!(
+        out,
+        r#"{{"files":{},"notes":{},"events":["#,
+        json!(files),
+        json!(notes)
+    )?;
     for (index, comparison) in comparisons.iter().enumerate() {
         let pair = comparison.pair;
         let cost = |file: usize| {
@@ -31,11 +36,20 @@ pub fn write_json(
             "{}\n{{\"name\":{},\"unit\":\"{}\",\"total\":{total},\"rows\":[",
             if index > 0 { "," } else { "" },
             json!(pair.name.text()),
-            if pair.is_time { "nanoseconds" } else { "events" },
+            if pair.is_time {
+                "nanoseconds"
+            } else {
+                "events"
+            },
         )?;
         // Row by row, since a document of them all would take many times their memory.
         for (index, each) in layout.rows(comparison).into_iter().enumerate() {
-            write!(out, "{}\n{}", if index > 0 { "," } else { "" }, row(comparison, each, layout))?;
+            write!(
+                out,
+                "{}\n{}",
+                if index > 0 { "," } else { "" },
+                row(comparison, each, layout)
+            )?;
         }
         write!(out, "]}}")?;
     }
@@ -44,7 +58,9 @@ pub fn write_json(
 
 fn by_file(comparison: &Comparison, first: usize, value: impl Fn(usize) -> Value) -> Value {
     let events = comparison.pair.events.iter().enumerate();
-    events.map(|(file, event)| (event.is_some() && file >= first).then(|| value(file))).collect()
+    events
+        .map(|(file, event)| (event.is_some() && file >= first).then(|| value(file)))
+        .collect()
 }
 
 fn change(change: &Change) -> Value {
@@ -58,7 +74,9 @@ fn change(change: &Change) -> Value {
 
 fn row(comparison: &Comparison, row: &Row, layout: &Layout) -> Value {
     let labels = layout.keys.iter().zip(&row.labels);
-    let keys: Map<String, Value> = labels.map(|(key, label)| (key.name.into(), label.trim_start().into())).collect();
+    let keys: Map<String, Value> = labels
+        .map(|(key, label)| (key.name.into(), label.trim_start().into()))
+        .collect();
     let cost = |file: usize| {
         let cost = row.costs[file];
         json!({"period": cost.period, "samples": cost.samples, "share": comparison.share(row, file), "rank": row.ranks[file]})

@@ -38,7 +38,8 @@ impl Layout {
     fn rows<'a>(&self, comparison: &'a Comparison) -> Vec<&'a Row<'a>> {
         let is_shown = |row: &&Row| {
             (!self.baseline_only || row.is_in(0))
-                && (0..row.costs.len()).any(|file| comparison.share(row, file) >= self.percent_limit)
+                && (0..row.costs.len())
+                    .any(|file| comparison.share(row, file) >= self.percent_limit)
         };
         let weigh = |row: &Row| match (self.order, self.compute) {
             (0, _) => (false, 0.0),
@@ -48,7 +49,12 @@ impl Layout {
                 (change.exceeds_noise(), change.amount().abs() as f64)
             }
         };
-        let mut rows: Vec<_> = comparison.rows.iter().filter(is_shown).map(|row| (weigh(row), row)).collect();
+        let mut rows: Vec<_> = comparison
+            .rows
+            .iter()
+            .filter(is_shown)
+            .map(|row| (weigh(row), row))
+            .collect();
         rows.sort_by(|(a, first), (b, second)| {
             let by_cost = || second.costs[0].period.cmp(&first.costs[0].period);
             b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)).then_with(by_cost)
@@ -60,23 +66,45 @@ impl Layout {
         let (first, each): (&[_], &[_]) = match self.compute {
             Some(compute) => (
                 &[(Cell::Baseline, true), (Cell::BasePeriod, self.periods)],
-                &[(Cell::Computed(compute), true), (Cell::Formula(compute), self.formula), (Cell::Period, self.periods)],
+                &[
+                    (Cell::Computed(compute), true),
+                    (Cell::Formula(compute), self.formula),
+                    (Cell::Period, self.periods),
+                ],
             ),
             None => (
                 &[(Cell::Before, true), (Cell::BasePeriod, self.periods)],
-                &[Cell::After, Cell::Period, Cell::Change, Cell::Percent, Cell::Noise, Cell::Verdict]
-                    .map(|cell| (cell, self.periods || cell != Cell::Period)),
+                &[
+                    Cell::After,
+                    Cell::Period,
+                    Cell::Change,
+                    Cell::Percent,
+                    Cell::Noise,
+                    Cell::Verdict,
+                ]
+                .map(|cell| (cell, self.periods || cell != Cell::Period)),
             ),
         };
         let last = [(Cell::Displacement, self.displacement)];
         let baseline = first.iter().map(|cell| (cell, 0));
-        let later = comparison.later_files().flat_map(|file| each.iter().chain(&last).map(move |cell| (cell, file)));
-        baseline.chain(later).filter(|((_, is_on), _)| *is_on).map(|(&(cell, _), file)| (cell, file)).collect()
+        let later = comparison
+            .later_files()
+            .flat_map(|file| each.iter().chain(&last).map(move |cell| (cell, file)));
+        baseline
+            .chain(later)
+            .filter(|((_, is_on), _)| *is_on)
+            .map(|(&(cell, _), file)| (cell, file))
+            .collect()
     }
 }
 
 /// `files` are the names of the recordings.
-pub fn write(out: &mut dyn Write, files: &[&str], comparisons: &[Comparison], layout: &Layout) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    files: &[&str],
+    comparisons: &[Comparison],
+    layout: &Layout,
+) -> io::Result<()> {
     for (index, comparison) in comparisons.iter().enumerate() {
         if !layout.quiet {
             write!(out, "{}", if index > 0 { "\n" } else { "" })?;
@@ -87,12 +115,21 @@ pub fn write(out: &mut dyn Write, files: &[&str], comparisons: &[Comparison], la
     Ok(())
 }
 
-fn write_preface(out: &mut dyn Write, files: &[&str], comparison: &Comparison, layout: &Layout) -> io::Result<()> {
+fn write_preface(
+    out: &mut dyn Write,
+    files: &[&str],
+    comparison: &Comparison,
+    layout: &Layout,
+) -> io::Result<()> {
     writeln!(out, "# Event '{}'\n#", comparison.pair.name)?;
     if files.len() > 2 {
         writeln!(out, "# Data files:")?;
         for (index, file) in files.iter().enumerate() {
-            writeln!(out, "#  [{index}] {file} {}", if index == 0 { "(Baseline)" } else { "" })?;
+            writeln!(
+                out,
+                "#  [{index}] {file} {}",
+                if index == 0 { "(Baseline)" } else { "" }
+            )?;
         }
         writeln!(out, "#")?;
     }
@@ -101,10 +138,18 @@ fn write_preface(out: &mut dyn Write, files: &[&str], comparison: &Comparison, l
     }
     for file in comparison.later_files() {
         let change = comparison.total_change(file);
-        let judged = if change.exceeds_noise() { "beyond" } else { "within" };
+        let judged = if change.exceeds_noise() {
+            "beyond"
+        } else {
+            "within"
+        };
         let noise = amount(change.noise(), comparison.pair.is_time);
         let total = describe(&change, comparison.pair.is_time);
-        writeln!(out, "# Total, {} to {}: {total}, {judged} the noise of {noise}", files[0], files[file])?;
+        writeln!(
+            out,
+            "# Total, {} to {}: {total}, {judged} the noise of {noise}",
+            files[0], files[file]
+        )?;
     }
     writeln!(
         out,
@@ -116,8 +161,11 @@ fn write_preface(out: &mut dyn Write, files: &[&str], comparison: &Comparison, l
 
 /// As in `400.0ms -> 240.0ms (-40.0%)`.
 pub fn describe(change: &Change, is_time: bool) -> String {
-    let [before, after] = [change.before, change.after].map(|cost| amount(cost.period as f64, is_time));
-    let percent = change.percent().map_or("new".into(), |percent| format!("{percent:+.1}%"));
+    let [before, after] =
+        [change.before, change.after].map(|cost| amount(cost.period as f64, is_time));
+    let percent = change
+        .percent()
+        .map_or("new".into(), |percent| format!("{percent:+.1}%"));
     format!("{before} -> {after} ({percent})")
 }
 
@@ -135,25 +183,50 @@ fn write_table(out: &mut dyn Write, comparison: &Comparison, layout: &Layout) ->
     }
     for (index, width) in widths[columns.len()..].iter_mut().enumerate() {
         // Nothing follows the last column, so only its first rows need to be measured.
-        let measured = if index + 1 == layout.keys.len() { 100 } else { rows.len() };
-        let labels = rows.iter().take(measured).map(|row| display_width(&row.labels[index]));
+        let measured = if index + 1 == layout.keys.len() {
+            100
+        } else {
+            rows.len()
+        };
+        let labels = rows
+            .iter()
+            .take(measured)
+            .map(|row| display_width(&row.labels[index]));
         *width = labels.fold(*width, usize::max);
     }
-    let grid = Grid { widths, numbers: columns.len(), separator: layout.separator.as_deref() };
+    let grid = Grid {
+        widths,
+        numbers: columns.len(),
+        separator: layout.separator.as_deref(),
+    };
     let mut text = Vec::new();
     if !layout.quiet {
         grid.write("# ", headers.iter().map(|header| (header, None)), &mut text);
         if grid.separator.is_none() {
-            grid.write("# ", grid.widths.iter().map(|&width| (".".repeat(width), None)), &mut text);
+            grid.write(
+                "# ",
+                grid.widths.iter().map(|&width| (".".repeat(width), None)),
+                &mut text,
+            );
             text.extend_from_slice(b"#\n");
         }
     }
     for row in rows {
         let cell = |&(cell, file): &(Cell, usize)| {
-            let colour = layout.colour.then(|| cell.colour(comparison, row, file)).flatten();
-            (cell.text(comparison, row, file, grid.separator.is_some()).into(), colour)
+            let colour = layout
+                .colour
+                .then(|| cell.colour(comparison, row, file))
+                .flatten();
+            (
+                cell.text(comparison, row, file, grid.separator.is_some())
+                    .into(),
+                colour,
+            )
         };
-        let labels = row.labels.iter().map(|label| (std::borrow::Cow::from(&**label), None));
+        let labels = row
+            .labels
+            .iter()
+            .map(|label| (std::borrow::Cow::from(&**label), None));
         let margin = if grid.separator.is_some() { "" } else { "  " };
         grid.write(margin, columns.iter().map(cell).chain(labels), &mut text);
         out.write_all(&text)?;
@@ -170,20 +243,38 @@ struct Grid<'a> {
 }
 
 impl Grid<'_> {
-    fn write<T: AsRef<str>>(&self, margin: &str, cells: impl Iterator<Item = (T, Option<&'static str>)>, out: &mut Vec<u8>) {
+    fn write<T: AsRef<str>>(
+        &self,
+        margin: &str,
+        cells: impl Iterator<Item = (T, Option<&'static str>)>,
+        out: &mut Vec<u8>,
+    ) {
         for (index, ((text, colour), &width)) in cells.zip(&self.widths).enumerate() {
-            let gap = if index == 0 { margin } else { self.separator.unwrap_or("  ") };
+            let gap = if index == 0 {
+                margin
+            } else {
+                self.separator.unwrap_or("  ")
+            };
             let (text, is_number) = (text.as_ref(), index < self.numbers);
             out.extend_from_slice(gap.as_bytes());
             out.extend_from_slice(colour.unwrap_or_default().as_bytes());
             match self.separator {
                 Some(_) if is_number => out.extend_from_slice(text.as_bytes()),
-                Some(separator) => out.extend_from_slice(text.trim_start().replace(separator, ".").as_bytes()),
+                Some(separator) => {
+                    out.extend_from_slice(text.trim_start().replace(separator, ".").as_bytes())
+                }
                 None if is_number => write_right(out, text, width),
                 None => {
                     out.extend_from_slice(text.as_bytes());
                     let is_last = index + 1 == self.widths.len();
-                    pad(out, if is_last { 0 } else { width.saturating_sub(display_width(text)) });
+                    pad(
+                        out,
+                        if is_last {
+                            0
+                        } else {
+                            width.saturating_sub(display_width(text))
+                        },
+                    );
                 }
             }
             out.extend_from_slice(colour.map_or(&b""[..], |_| b"\x1b[m"));
