@@ -12,9 +12,6 @@ macro_rules! feature_numbers {
         pub mod feature {
             $(pub const $name: u8 = $number;)*
 
-            /// What perf 6.1 takes for the end of a pipe's features; later ones accept it too.
-            pub const END_OF_PIPE_LIST: u8 = 32;
-
             pub const NAMED: &[(u8, &str)] = &[$(($number, stringify!($name)),)*];
         }
     };

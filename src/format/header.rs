@@ -93,7 +93,8 @@ impl Header {
     }
 
     /// Appends the start of a pipe: its header, events and features.
-    /// Build-ids and tracing data go in records of their own.
+    /// Build-ids and tracing data go in records of their own. No empty feature ends the list:
+    /// each perf wants another number for that, and none needs it.
     pub fn encode_pipe(
         events: &[EventDescription],
         features: &Features,
@@ -114,11 +115,7 @@ impl Header {
                 .encode_bare(w)?;
             }
         }
-        Record::Feature {
-            number: feature::END_OF_PIPE_LIST.into(),
-            payload: &[],
-        }
-        .encode_bare(w)?;
+
         for event in events {
             if let (Some(&id), Some(name)) = (event.ids.first(), &event.name) {
                 Record::EventName { id, name }.encode_bare(w)?;

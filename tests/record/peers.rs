@@ -8,7 +8,7 @@ fn samples(scratch: &Scratch, reader: &str, file: &str) -> Vec<String> {
         "{reader} script -G -F comm,tid,time,event,ip,dso --ns -i {file}"
     ));
     let complaints = outcome.stderr.lines().filter(|line| {
-        ["failed", "out of order", "unknown", "invalid"]
+        ["failed", "out of order", "unknown", "nvalid"]
             .iter()
             .any(|word| line.contains(word))
     });

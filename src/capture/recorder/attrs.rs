@@ -39,6 +39,7 @@ pub fn configure(event: &mut Event, options: &Options) -> Result<Option<String>,
     if let Some(only) = options.only {
         event.attr.set(Flag::ExcludeKernel, only == Privilege::User);
         event.attr.set(Flag::ExcludeUser, only == Privilege::Kernel);
+        event.attr.set(Flag::ExcludeHv, true);
     }
     event.attr.sample_type |= bit::IP | options.sample_fields & !bit::PERIOD;
     event.attr.read_format |= read_bit::LOST;

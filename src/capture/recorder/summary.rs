@@ -15,7 +15,7 @@ pub struct Summary {
     /// In all files together.
     pub bytes: u64,
     pub samples: u64,
-    /// Samples for which a ring had no room.
+    /// Samples that the kernel says it lost, as it does when a ring is full.
     pub lost: u64,
     /// Samples that the recorder gave up because its backlog was full.
     pub dropped: u64,
@@ -43,7 +43,9 @@ impl Summary {
         if let missing @ 1.. = self.lost + self.dropped {
             let share = 100.0 * missing as f64 / (missing + self.samples) as f64;
             let remedy = match self.lost >= self.dropped {
-                true => "the rings overflowed; raise -m, or sample less often",
+                true => {
+                    "the kernel had no room or no time for them; raise -m, or sample less often"
+                }
                 false => {
                     "unwinding or the output could not keep up; sample less often, or write somewhere faster"
                 }

@@ -8,6 +8,13 @@ use crate::capture::recorder::{CommandLines, Switch};
 
 const SIZE_UNITS: [(char, u64); 4] = [('B', 1), ('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)];
 const TIME_UNITS: [(char, u64); 4] = [('s', 1), ('m', 60), ('h', 3600), ('d', 86400)];
+const CLOCKS: [([&str; 2], i32); 5] = [
+    (["monotonic", "mono"], libc::CLOCK_MONOTONIC),
+    (["monotonic_raw", "raw"], libc::CLOCK_MONOTONIC_RAW),
+    (["realtime", "real"], libc::CLOCK_REALTIME),
+    (["boottime", "boot"], libc::CLOCK_BOOTTIME),
+    (["tai", "tai"], libc::CLOCK_TAI),
+];
 /// The most that the kernel maps.
 const MAX_RING: u64 = 1 << 31;
 
@@ -52,16 +59,11 @@ pub fn ring_size(text: &str) -> Result<usize, &'static str> {
 
 pub fn clock(text: &str) -> Result<i32, &'static str> {
     let name = text.to_lowercase();
-    match name.strip_prefix("clock_").unwrap_or(&name) {
-        "monotonic" | "mono" => Ok(libc::CLOCK_MONOTONIC),
-        "monotonic_raw" | "raw" => Ok(libc::CLOCK_MONOTONIC_RAW),
-        "realtime" | "real" => Ok(libc::CLOCK_REALTIME),
-        "boottime" | "boot" => Ok(libc::CLOCK_BOOTTIME),
-        "tai" => Ok(libc::CLOCK_TAI),
-        number => number
-            .parse()
-            .map_err(|_| "choose from monotonic, monotonic_raw, realtime, boottime and tai"),
-    }
+    let name = name.strip_prefix("clock_").unwrap_or(&name);
+    let is_meant =
+        |(names, id): &([&str; 2], i32)| names.contains(&name) || name.parse() == Ok(*id);
+    let found = CLOCKS.into_iter().find(is_meant).map(|(_, id)| id);
+    found.ok_or("choose from monotonic, monotonic_raw, realtime, boottime and tai")
 }
 
 pub fn switch(text: &str) -> Result<Switch, &'static str> {
