@@ -177,7 +177,9 @@ impl Args {
                 .filter(move |subject| subject.weight.period as f64 >= least)
                 .map(move |subject| (event, subject))
         };
-        let mut subjects: Vec<_> = profile.events.iter().flat_map(of_event).collect();
+        // Derived events would list each function again.
+        let recorded = &profile.events[..profile.recording().events.len()];
+        let mut subjects: Vec<_> = recorded.iter().flat_map(of_event).collect();
         let recording = &profile.recording().name;
         if subjects.is_empty() {
             bail!("{recording} has no samples that pass the filters and --percent-limit");

@@ -10,11 +10,8 @@ use reperf::format::{
 
 use super::*;
 
-const LOADED_AT: u64 = 0xaaaa_0000_0000;
-const MISC_USER: u16 = 2;
-
-/// One sample for each label and period.
-fn recording(samples: &[(&str, u64)]) -> Vec<u8> {
+/// One sample for each label and period, with the program standing in for the kernel if `mode` says so.
+fn recording(mode: CpuMode, samples: &[(&str, u64)]) -> Vec<u8> {
     let path = testdata("aarch64/frames");
     let binary = Binary::open(&path).unwrap();
     let symbols = object::File::parse(binary.data()).unwrap();
@@ -40,29 +37,44 @@ fn recording(samples: &[(&str, u64)]) -> Vec<u8> {
     let mut bytes = Vec::new();
     let w = &mut Writer::native(&mut bytes);
     Header::encode_pipe(&[event], &features, w).unwrap();
+    let offset = |label| {
+        binary
+            .offset_of(symbols.symbol_by_name(label).unwrap().address())
+            .unwrap()
+    };
+    let (misc, pid, start, mapped) = match mode {
+        CpuMode::Kernel => (
+            1,
+            u32::MAX,
+            0xffff_8000_1234_0000,
+            &b"[kernel.kallsyms]_start"[..],
+        ),
+        _ => (2, 1, 0xaaaa_0000_0000, path.as_os_str().as_encoded_bytes()),
+    };
     let mapping = Mmap {
-        mode: CpuMode::User,
+        mode,
         data: false,
-        pid: 1,
-        tid: 1,
-        start: LOADED_AT,
+        pid,
+        tid: pid,
+        start,
         len: 4096,
-        pgoff: 0,
+        pgoff: if mode == CpuMode::Kernel {
+            start + offset("_start")
+        } else {
+            0
+        },
         extended: Some(MmapExtension {
             file: FileId::Identity(binary.identity()),
             prot: 5,
             flags: 2,
         }),
-        path: path.as_os_str().as_encoded_bytes(),
+        path: mapped,
     };
     Record::Mmap(mapping).encode(&attr, &id, w).unwrap();
     for &(label, period) in samples {
-        let ip = LOADED_AT
-            + binary
-                .offset_of(symbols.symbol_by_name(label).unwrap().address())
-                .unwrap();
+        let ip = start + offset(label);
         let sample = Sample {
-            misc: MISC_USER,
+            misc,
             id,
             ip,
             period,
@@ -83,7 +95,7 @@ fn instructions_are_weighed_by_period_and_calls_are_named() {
         ("in_main", 97),
         ("leaf", 100),
     ];
-    scratch.write("perf.data", recording(&samples));
+    scratch.write("perf.data", recording(CpuMode::User, &samples));
     let page = scratch.ok("reperf annotate main");
     let listed = instructions(&page);
     assert_eq!(listed[0], (3.0, "stp    x29, x30, [sp, #-0x30]!"));
@@ -113,5 +125,25 @@ fn instructions_are_weighed_by_period_and_calls_are_named() {
         scratch
             .ok("reperf annotate main --asm-raw")
             .contains("c0 03 5f d6 ")
+    );
+}
+
+#[test]
+fn the_kernel_is_annotated_from_its_image_and_not_without_it() {
+    let scratch = Scratch::new();
+    scratch.write("perf.data", recording(CpuMode::Kernel, &[("in_main", 1)]));
+    let image = testdata("aarch64/frames");
+    let page = scratch.ok(&format!("reperf annotate -k '{}' main", image.display()));
+    let listed = instructions(&page);
+    assert!(
+        listed[2].1.starts_with("bl     ffff80001234") && listed[2].1.ends_with(" <signed>"),
+        "{page}"
+    );
+    assert_eq!(listed[3], (100.0, "blr    x1"));
+
+    let outcome = scratch.run("reperf annotate");
+    assert!(
+        outcome.status == Some(1) && outcome.stderr.contains("pass --vmlinux"),
+        "{outcome:?}"
     );
 }

@@ -191,6 +191,31 @@ fn what_cannot_be_annotated_fails_with_the_reason() {
 }
 
 #[test]
+fn a_binary_that_is_gone_is_named_as_the_cause() {
+    let outcome = recorded_spin("-g").run("rm -r spin .debug && reperf annotate --dsos spin");
+    assert!(
+        outcome.status == Some(1) && outcome.stderr.contains("spin: the file is gone"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs node"]
+fn jit_code_is_read_from_its_jitdump() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "load.js",
+        "function hot() { let s = 0; for (let i = 0; i < 1e8; i++) s = (s * 31 + i) | 0; }\nhot();",
+    );
+    scratch.ok("reperf record -e cpu-clock:u node --perf-prof load.js");
+    let page = scratch.ok("reperf annotate --percent-limit 20");
+    assert!(
+        page.contains("hot ") && summary(&page)[0].contains("load.js:1  function hot()"),
+        "{page}"
+    );
+}
+
+#[test]
 #[ignore = "needs root"]
 fn the_kernel_needs_its_image() {
     let scratch = Scratch::new();

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Name, ObjectId, ObjectKey, escape};
+use crate::base::{Name, ObjectId, ObjectKey, ObjectKind, escape};
 use crate::binary::Memo;
 use crate::profile::{FunctionKind, Profile, Weight};
 use crate::symbols::{Detail, Place, SymbolKind, demangle};
@@ -88,7 +88,15 @@ impl<'a> Annotator<'a> {
         let (reader, key) = (&self.profile.reader, self.key(subject));
         let function = self.profile.code().function(subject.function);
         if function.kind == FunctionKind::Address {
-            return Err(NoCode::Unbounded);
+            return Err(match key.kind {
+                ObjectKind::Kernel { .. } => NoCode::Kernel,
+                ObjectKind::Jit { .. } => NoCode::Generated,
+                ObjectKind::File { .. } => reader
+                    .store()
+                    .open(key)
+                    .map_or_else(NoCode::File, |_| NoCode::Unbounded),
+                _ => NoCode::Unbounded,
+            });
         }
         let arch = self.profile.recording().arch();
         let image = Image::load(reader.store(), key, function, subject.epoch, arch)?;
