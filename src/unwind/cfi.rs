@@ -4,6 +4,7 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EndianSlice, LittleEndian, RegisterRule, UnwindExpression,
     UnwindSection,
 };
+use rustc_hash::FxHashMap;
 
 use super::machine::Machine;
 use super::rule::{Cfa, General, Recovery, Rule};
@@ -23,10 +24,17 @@ impl Index {
     pub fn build<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Self {
         let mut functions = Vec::new();
         let mut entries = section.entries(bases);
+        let mut parsed = FxHashMap::default();
+        let mut common_entry = |section: &S, bases: &_, offset: S::Offset| {
+            let known = parsed.entry(gimli::UnwindOffset::into(offset));
+            known
+                .or_insert_with(|| section.cie_from_offset(bases, offset))
+                .clone()
+        };
         while let Ok(Some(entry)) = entries.next() {
             // Linkers leave the entries of discarded functions behind, at address zero.
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(fde) = partial.parse(S::cie_from_offset)
+                && let Ok(fde) = partial.parse(&mut common_entry)
                 && fde.initial_address() != 0
                 && fde.len() != 0
             {

@@ -29,6 +29,8 @@ pub struct UnwindTable {
     /// Built only if the linker wrote no search table.
     eh_frame_index: OnceLock<Index>,
     is_python: OnceLock<bool>,
+    /// The name of the section that holds Go's function table.
+    go_section: OnceLock<Option<&'static str>>,
     find_debug_file: FindDebugFile,
     debug_frame: OnceLock<Option<(Arc<Binary>, Index)>>,
 }
@@ -91,6 +93,7 @@ impl UnwindTable {
             binary,
             eh_frame_index: OnceLock::new(),
             is_python: OnceLock::new(),
+            go_section: OnceLock::new(),
             find_debug_file: Box::new(find_debug_file),
             debug_frame: OnceLock::new(),
         }
@@ -225,7 +228,8 @@ impl UnwindTable {
 
     fn go_rule(&self, address: u64) -> Option<Rule> {
         let names = [".gopclntab", ".data.rel.ro.gopclntab"];
-        let section = names.iter().find_map(|name| self.binary.section(name))?;
+        let find = || names.into_iter().find(|name| self.binary.has_section(name));
+        let section = self.binary.section((*self.go_section.get_or_init(find))?)?;
         let text = self.binary.section(".text")?.address;
         FunctionTable::parse(section.data, text)?.rule(self.binary.arch(), address)
     }

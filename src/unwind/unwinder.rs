@@ -1,6 +1,7 @@
 //! The state that one worker keeps between samples.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
@@ -14,7 +15,7 @@ use super::{Code, Frame, MAX_FRAMES, Snapshot, cfi};
 use crate::base::{Interner, StopReason};
 
 const ABI_64: u64 = 2;
-/// About 6 MB; `rustc` needs a quarter of it. A full cache starts again.
+/// About 6 MB. A full cache starts again.
 const MAX_CACHED_PLACES: usize = 200_000;
 const MAX_CACHED_RULES: usize = 30_000;
 
@@ -159,6 +160,7 @@ pub(super) struct RuleId(u32);
 pub(super) struct Rules {
     by_place: FxHashMap<(u64, u64), RuleId>,
     distinct: Interner<Rule>,
+    callees: FxHashMap<(u64, u64), Option<RangeInclusive<u64>>>,
     context: Option<cfi::Context>,
 }
 
@@ -186,8 +188,22 @@ impl Rules {
         &self.distinct[id.0 as usize]
     }
 
+    /// [`UnwindTable::described_callee`], cached.
+    pub fn described_callee(
+        &mut self,
+        table: &UnwindTable,
+        offset: u64,
+    ) -> Option<&RangeInclusive<u64>> {
+        let callee = self.callees.entry((table.id(), offset));
+        callee
+            .or_insert_with(|| table.described_callee(offset))
+            .as_ref()
+    }
+
     fn trim(&mut self) {
-        if self.by_place.len() > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
+        let places = self.by_place.len() + self.callees.len();
+        if places > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
+            self.callees.clear();
             self.by_place.clear();
             self.distinct.clear();
         }

@@ -201,7 +201,11 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let caller = self.by_frame_pointer()?;
         match (self.code_at)(self.machine.strip(caller.frame.address)) {
             // The frame pointer is some outer function's, and following it would skip callers.
-            Code::File { table, offset } if table.described_callee(offset).is_some() => Err(NoRule),
+            Code::File { table, offset }
+                if self.rules.described_callee(table, offset).is_some() =>
+            {
+                Err(NoRule)
+            }
             _ => Ok(caller),
         }
     }

@@ -144,8 +144,9 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
         };
         let distance = callee.frame.address.wrapping_sub(caller.frame.address);
         match (self.code_at)(caller.frame.address) {
-            Code::File { table, offset } => table
-                .described_callee(offset)
+            Code::File { table, offset } => self
+                .rules
+                .described_callee(table, offset)
                 .is_none_or(|function| function.contains(&offset.wrapping_add(distance))),
             _ => true,
         }
