@@ -49,6 +49,13 @@ impl Ring {
         })
     }
 
+    /// The bytes that the kernel may still write.
+    pub fn room(&self) -> usize {
+        let [head, tail] = [HEAD, TAIL].map(|offset| self.control(offset).load(Ordering::Relaxed));
+        self.data_len
+            .saturating_sub(head.wrapping_sub(tail) as usize)
+    }
+
     /// Passes each record that is there now, header included, to `visit`, oldest first.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
         // Acquire pairs with the kernel's barrier between writing records and publishing the head.

@@ -237,3 +237,22 @@ fn the_workload_inherits_nothing_of_ours() {
         plain.stdout
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_cache_leaves_a_nearly_full_disk_to_the_recording() {
+    let scratch = with_spin();
+    scratch.write(
+        "inside",
+        format!(
+            "{PRELUDE}mkdir disk; mount -t tmpfs -o size=1040k none disk; truncate -s 1000k spin
+        record --buildid-dir disk/cache -o disk/perf.data ./spin 500 && cp disk/perf.data ."
+        ),
+    );
+    assert!(
+        ok(&scratch, "unshare -m sh inside")
+            .stderr
+            .contains("left to the recording")
+    );
+    assert_mostly(&scratch, "perf.data", "leaf");
+}

@@ -99,3 +99,24 @@ fn several_drainers_and_workers_give_one_ordered_file() {
     assert!(late * 100 < samples.len(), "{late} of {}", samples.len());
     assert!(share(&scratch, "--children --sort symbol", "burn") > 95.0);
 }
+
+#[test]
+fn lost_mappings_are_counted_and_read_again() {
+    let scratch = with_load();
+    scratch.build_spin("");
+    scratch.write("flood", format!(
+        "{PRELUDE}recorder=$PPID; kill -STOP $recorder; ./load mmaps 15000
+        ./spin 600000 & target=$!; await 'grep -q spin /proc/$target/comm && grep -q libc /proc/$target/maps'
+        kill -CONT $recorder; await '$REPERF script 2>/dev/null | grep -qw leaf'; kill $target"
+    ));
+    let first_cpu = "$(sed -n 's/^Cpus_allowed_list:.\\([0-9]*\\).*/\\1/p' /proc/self/status)";
+    let outcome = ok(
+        &scratch,
+        &format!("record -F 500 taskset -c {first_cpu} sh flood"),
+    );
+    assert!(
+        outcome.stderr.contains("tasks and mappings were lost"),
+        "{}",
+        outcome.stderr
+    );
+}

@@ -9,10 +9,13 @@ use crate::sys::procfs;
 use crate::unwind;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
-const DEFAULT_STACK_COPY: usize = 32 << 10;
+const LARGEST_DEFAULT_STACK_COPY: usize = 48 << 10;
+const USUAL_DEFAULT_STACK_COPY: usize = 32 << 10;
 const SMALLEST_DEFAULT_STACK_COPY: usize = 4 << 10;
-/// A default stack copy is small enough for a ring to hold this many.
-const COPIES_IN_RING: usize = 16;
+/// A ring of stack copies should last about 30 ms at the default frequency.
+pub const COPIES_WANTED: usize = 128;
+/// The default copy shrinks below the usual size only for a ring to hold this many.
+const COPIES_NEEDED: usize = 16;
 /// Every record that the kernel sends us ends in these.
 const TRAILER: u64 = bit::IDENTIFIER | bit::TID | bit::TIME | bit::CPU;
 const TRACKING: [Flag; 5] = [
@@ -148,6 +151,7 @@ pub fn tracker(options: &Options) -> Event {
     for flag in TRACKING.into_iter().chain([Flag::BuildId, Flag::Ksymbol]) {
         event.attr.set(flag, true);
     }
+    event.attr.read_format = read_bit::LOST;
     event
         .attr
         .set(Flag::MmapData, options.sample_fields & bit::ADDR != 0);
@@ -163,8 +167,9 @@ pub fn fit_to_ring(attr: &mut Attr, ring_size: usize, watermark: usize, clock: O
     attr.set(Flag::UseClockid, clock.is_some());
     attr.clockid = clock.unwrap_or(0);
     if attr.samples(bit::STACK_USER) && attr.sample_stack_user == 0 {
-        let size =
-            (ring_size / COPIES_IN_RING).clamp(SMALLEST_DEFAULT_STACK_COPY, DEFAULT_STACK_COPY);
+        let usual = (ring_size / COPIES_NEEDED)
+            .clamp(SMALLEST_DEFAULT_STACK_COPY, USUAL_DEFAULT_STACK_COPY);
+        let size = (ring_size / COPIES_WANTED).clamp(usual, LARGEST_DEFAULT_STACK_COPY);
         attr.sample_stack_user = size as u32;
     }
 }
@@ -173,7 +178,7 @@ pub fn fit_to_ring(attr: &mut Attr, ring_size: usize, watermark: usize, clock: O
 pub fn sample_size(attr: &Attr) -> usize {
     const OTHER_FIELDS: usize = 512;
     let stack = match attr.sample_stack_user {
-        0 if attr.samples(bit::STACK_USER) => DEFAULT_STACK_COPY,
+        0 if attr.samples(bit::STACK_USER) => LARGEST_DEFAULT_STACK_COPY,
         size => size as usize,
     };
     (OTHER_FIELDS + stack + 8 * usize::from(attr.sample_max_stack)).min(u16::MAX.into())

@@ -35,6 +35,8 @@ pub struct Batch {
     /// For each event, the samples given up for lack of memory. Empty if none were.
     pub dropped: Vec<u64>,
     pub lost_side_band: u64,
+    /// A ring of side-band was full. The kernel says what it lost only with its next record.
+    pub has_overflowed: bool,
     /// What it was charged to the backlog.
     charge: usize,
 }
@@ -117,6 +119,7 @@ impl Backlog {
             side_band: Vec::new(),
             dropped: Vec::new(),
             lost_side_band: 0,
+            has_overflowed: false,
             charge: 0,
         }
     }

@@ -23,6 +23,9 @@ const PUBLICATION_NS: u64 = 500_000;
 /// How long side-band may gather once some has come. It bounds wake-ups during a build.
 const SIDE_BAND_PAUSE: Duration = Duration::from_millis(2);
 
+/// More than a mapping with an ordinary path takes.
+const USUAL_RECORD: usize = 512;
+
 pub struct Drainer {
     pub source: usize,
     pub taps: Vec<Tap>,
@@ -94,6 +97,7 @@ impl Drainer {
     fn pass(&mut self, batch: &mut Batch) -> bool {
         let mut any_side_band = false;
         for tap in &mut self.taps {
+            batch.has_overflowed |= tap.is_side_band && tap.ring.room() < USUAL_RECORD;
             let mut intake = Intake {
                 sources: &self.shared.sources,
                 backlog: &self.shared.backlog,

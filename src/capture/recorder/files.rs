@@ -74,6 +74,10 @@ impl Held {
         self.snapshot.as_ref().unwrap_or(&self.original)
     }
 
+    pub fn size(&self) -> u64 {
+        self.seen.len()
+    }
+
     /// The identity for which a stand-in stands, unless the file has been overwritten.
     pub fn hash(&self) -> Option<Identity> {
         let hash = content_identity(&Contents::map(self.contents()).ok()?);

@@ -1,6 +1,7 @@
 //! Copies what was hit into the cache, on a thread of its own.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -11,11 +12,14 @@ use super::files::{Held, Place};
 use super::shared::Shared;
 use super::threads;
 use crate::base::{Identity, ObjectKey, ObjectKind};
-use crate::binary::{CacheError, EntryKind};
+use crate::binary::{Cache, CacheError, EntryKind};
 use crate::format::Note;
 
 /// Each may hold a descriptor or two.
 const QUEUE: usize = 64;
+
+/// The room that copies leave on a disk that the recording is on too. It covers kallsyms.
+const RESERVE: u64 = 32 << 20;
 
 struct Keepsake {
     key: ObjectKey,
@@ -135,6 +139,24 @@ fn copy(shared: &Shared, keepsake: &Keepsake) -> Result<(), CacheError> {
         return Ok(());
     };
     let (identity, path) = (keepsake.identity, &keepsake.key.path);
+    let size = keepsake.held.as_ref().map_or(0, |held| held.size());
+    let is_kept = || {
+        [EntryKind::Elf, EntryKind::Vdso, EntryKind::Kallsyms]
+            .iter()
+            .any(|&kind| cache.has(identity, kind))
+    };
+    if shared
+        .disk
+        .and_then(|disk| room_on(disk, cache))
+        .is_some_and(|room| room < size + RESERVE)
+        && !is_kept()
+    {
+        let cause = io::Error::other("its disk's last room is left to the recording");
+        return Err(CacheError::Io {
+            dir: cache.dir().to_owned(),
+            cause,
+        });
+    }
     match (&keepsake.key.kind, &keepsake.held) {
         (ObjectKind::Kernel { .. }, _) => cache.add_kernel(identity.id()),
         (ObjectKind::Module { .. }, _) => cache.add_module(&path.text(), identity.id()),
@@ -147,4 +169,17 @@ fn copy(shared: &Shared, keepsake: &Keepsake) -> Result<(), CacheError> {
         }
         (_, None) => Err(CacheError::Changed(identity.id())),
     }
+}
+
+/// The free bytes of `disk`, if the cache is or will be on it.
+fn room_on(disk: u64, cache: &Cache) -> Option<u64> {
+    let dir = std::path::absolute(cache.dir()).ok()?;
+    let (existing, state) = dir
+        .ancestors()
+        .find_map(|dir| Some((dir, dir.metadata().ok()?)))?;
+    let space = rustix::fs::statvfs(existing)
+        .ok()
+        .filter(|_| state.dev() == disk)?;
+    // A file system without a size reports no blocks at all.
+    (space.f_blocks > 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
 }

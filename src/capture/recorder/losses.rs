@@ -49,17 +49,19 @@ impl Losses {
     }
 
     /// The kernel reports a loss with the next record that fits, so the last goes unreported.
-    /// `counted` is its own total for each event.
-    pub fn settle(&mut self, counted: &[u64], state: &State, out: &mut Vec<u8>) {
-        let unreported = counted.iter().sum::<u64>().saturating_sub(self.overflowed);
+    /// `counted` is its own total for each event, the tracker last. With `is_whole`, each event's
+    /// total is appended too, which is where perf looks.
+    pub fn settle(&mut self, counted: &[u64], is_whole: bool, state: &State, out: &mut Vec<u8>) {
+        let Some((side_band, samples)) = counted.split_last() else {
+            return;
+        };
+        let unreported = samples.iter().sum::<u64>().saturating_sub(self.overflowed);
+        let unreported_side_band = side_band.saturating_sub(self.side_band);
         self.overflowed += unreported;
-        self.put_lost(0, unreported, state, out);
-    }
-
-    /// Appends each event's total, which is where perf looks.
-    pub fn put_totals(&self, counted: &[u64], state: &State, out: &mut Vec<u8>) {
-        for (event, (overflowed, dropped)) in counted.iter().zip(&self.dropped).enumerate() {
-            if let count @ 1.. = overflowed + dropped {
+        self.side_band += unreported_side_band;
+        self.put_lost(0, unreported + unreported_side_band, state, out);
+        for (event, (overflowed, dropped)) in samples.iter().zip(&self.dropped).enumerate() {
+            if let (count @ 1.., true) = (overflowed + dropped, is_whole) {
                 self.put(
                     &Record::LostSamples {
                         count,

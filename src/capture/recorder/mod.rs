@@ -156,7 +156,7 @@ pub fn record(job: Job) -> Result<Summary, Error> {
     details
         .chain(&sources.notices)
         .for_each(|line| notify(line.clone()));
-    let shared = Shared::new(sources, target.cpus.len(), options)?;
+    let shared = Shared::new(sources, target.cpus.len(), reservation.disk(), options)?;
     let pipeline = Pipeline::start(shared, taps, &target, workload.as_ref().map(Workload::pid))?;
     let supervisor = Supervisor::start(pipeline, workload, steering, notify.clone())?;
     let writing = supervisor

@@ -27,7 +27,8 @@ pub struct Scout {
     /// The processes that we have heard of and not seen exit.
     processes: FxHashSet<u32>,
     has_missed_side_band: bool,
-    last_round: Instant,
+    next_description: Instant,
+    next_look: Instant,
 }
 
 impl Scout {
@@ -37,19 +38,20 @@ impl Scout {
             command_lines,
             processes: FxHashSet::default(),
             has_missed_side_band: false,
-            last_round: Instant::now(),
+            next_description: Instant::now(),
+            next_look: Instant::now(),
         }
     }
 
     pub fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>) {
         for mut batch in batches {
-            self.has_missed_side_band |= batch.lost_side_band > 0;
-            if self.last_round.elapsed() >= ROUND {
-                self.last_round = Instant::now();
+            self.has_missed_side_band |= batch.has_overflowed || batch.lost_side_band > 0;
+            if self.has_missed_side_band && is_due(&mut self.next_description) {
+                self.has_missed_side_band = false;
+                self.describe_again(&mut batch);
+            }
+            if is_due(&mut self.next_look) {
                 self.shared.runtimes.look_again();
-                if std::mem::take(&mut self.has_missed_side_band) {
-                    self.describe_again(&mut batch);
-                }
             }
             batch.side_band.sort_by_key(|entry| entry.time);
             for index in 0..batch.side_band.len() {
@@ -82,6 +84,7 @@ impl Scout {
             let is_new_child =
                 || procfs::status(pid).is_ok_and(|status| self.processes.contains(&status.parent));
             if self.processes.contains(&pid) || is_new_child() {
+                self.processes.insert(pid);
                 synthesize::process(pid, false, self.shared.sources.tracks_data(), |record| {
                     batch.add(record, attr, time)
                 });
@@ -168,6 +171,16 @@ fn is_outside_our_namespace(record: &Record) -> bool {
         Record::Fork { task, .. } | Record::Exit(task) => task.pid == 0,
         _ => false,
     }
+}
+
+/// Whether `next` has come, in which case it moves on by a round.
+fn is_due(next: &mut Instant) -> bool {
+    let now = Instant::now();
+    let is_due = now >= *next;
+    if is_due {
+        *next = now + ROUND;
+    }
+    is_due
 }
 
 fn is_jitdump(path: &[u8]) -> bool {

@@ -198,10 +198,7 @@ impl Sequencer {
             .get()
             .map_or(&[][..], |ending| &ending.lost);
         let losses = &mut self.crew.losses;
-        losses.settle(counted, &self.state, &mut closing);
-        if self.output.is_whole() {
-            losses.put_totals(counted, &self.state, &mut closing);
-        }
+        losses.settle(counted, self.output.is_whole(), &self.state, &mut closing);
         let written = self.output.finish(&closing)?;
         self.summary = Summary {
             path: written.path,

@@ -24,6 +24,8 @@ pub struct Shared {
     pub backlog: Backlog,
     pub files: Files,
     pub runtimes: Runtimes,
+    /// The device that the recording is written to.
+    pub disk: Option<u64>,
     /// When a new file was asked for.
     pub switch_request: Mutex<Option<Instant>>,
     /// Set before the last batches are drained.
@@ -44,7 +46,12 @@ pub struct Ending {
 }
 
 impl Shared {
-    pub fn new(sources: Sources, cpus: usize, options: Options) -> io::Result<Self> {
+    pub fn new(
+        sources: Sources,
+        cpus: usize,
+        disk: Option<u64>,
+        options: Options,
+    ) -> io::Result<Self> {
         let store = Store::new(StoreOptions {
             cache_dir: options.cache_dir.clone(),
             ..StoreOptions::default()
@@ -54,6 +61,7 @@ impl Shared {
         Ok(Self {
             options,
             sources,
+            disk,
             backlog: Backlog::new((cpus * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG)),
             files: Files::new(Arc::new(store), (spare_fds / 4).clamp(1, MAX_HELD)),
             runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),

@@ -11,8 +11,7 @@ const PLAIN_RING: usize = 512 << 10;
 /// For events that may come far more often than a timer would.
 const BURSTY_RING: usize = 4 << 20;
 const STEADY_FREQUENCY: u64 = 10_000;
-/// A ring of stack copies lasts about 50 ms at the default frequency.
-const COPIES_WANTED: usize = 128;
+
 const SIDE_BAND_RING: usize = 1 << 20;
 /// Unless asked for, all CPUs together get no more than these.
 const ALL_RINGS: usize = 512 << 20;
@@ -32,7 +31,7 @@ impl RingSizes {
         cpus: usize,
     ) -> Self {
         let need = |attr: &Attr| match attr.samples(sample_bit::STACK_USER) {
-            true => (attrs::sample_size(attr) * COPIES_WANTED)
+            true => (attrs::sample_size(attr) * attrs::COPIES_WANTED)
                 .next_power_of_two()
                 .max(BURSTY_RING),
             false if attr.has(Flag::Freq) && attr.sample_period <= STEADY_FREQUENCY => PLAIN_RING,

@@ -190,10 +190,10 @@ impl Sources {
             .any(|event| event.attr.samples(sample_bit::STACK_USER))
     }
 
-    /// What the kernel could not fit in the rings, for each event of `sampled`. Zero before Linux 6.0.
+    /// What the kernel says it lost, for each event of `layouts`. Zero before Linux 6.0.
     pub fn lost(&self) -> Vec<u64> {
         let lost = |open: &OpenEvent| open.read().map_or(0, |reading| reading.lost);
-        self.sampled.events.iter().map(lost).collect()
+        self.events().map(lost).collect()
     }
 }
 

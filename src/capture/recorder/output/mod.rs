@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -70,6 +71,16 @@ impl Destination {
 pub enum Reservation {
     File(Claim, PathBuf),
     Stream(Box<dyn Write + Send>, PathBuf),
+}
+
+impl Reservation {
+    /// The device that the file is on.
+    pub fn disk(&self) -> Option<u64> {
+        match self {
+            Self::File(_, path) => Some(path.metadata().ok()?.dev()),
+            Self::Stream(..) => None,
+        }
+    }
 }
 
 enum Sink {
