@@ -95,7 +95,7 @@ def stacks() -> None:
     subprocess.run("cc -O2 -pthread -xc -o workload -".split(), input=WORKLOAD, text=True, check=True)
     ours = "./reperf record -F 4000 -g"
     # Without -B perf would spend its time at exit, on reading its own file.
-    theirs = f"{PERF} record -B --no-bpf-event -F 4000 --call-graph"
+    theirs = f"{PERF} record -o perf.data -B --no-bpf-event -F 4000 --call-graph"
     recorders = {"not recorded": "", "reperf -g": ours}
     recorders |= {"reperf -g, ordinary user": f"{AS_NOBODY} {ours}"} if IS_ROOT else {}
     recorders |= {f"perf {mode}": f"{theirs} {mode}" for mode in ["fp", "dwarf,16384"]}
@@ -127,7 +127,9 @@ def start_up() -> None:
     commands += [("record -a -g sleep 2", 2000, 1)] if IS_ROOT else []
     print(f"{'ms beyond the command':26}{'reperf':>9}{'perf':>9}")
     for arguments, duration, runs in commands:
-        ours, theirs = (milliseconds(f"{tool} {arguments}", runs) - duration for tool in [REPERF, PERF])
+        # perf would write to a piped stdout.
+        to_file = arguments.replace("record", "record -o perf.data")
+        ours, theirs = (milliseconds(f"{tool} {to_file}", runs) - duration for tool in [REPERF, PERF])
         print(f"{arguments:26}{ours:9.1f}{theirs:9.1f}{theirs / ours:7.0f}x")
 
 
