@@ -33,9 +33,7 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
         args.only.is_empty() || args.only.iter().any(names_it)
     });
     if chosen.is_empty() {
-        return Err(Usage(
-            "no check matches; `reperf test` runs them all".into(),
-        ))?;
+        return Err(Usage("no check matches; `reperf test` runs them all".into()).into());
     }
     let mut status = Status::Success;
     for (number, check) in chosen {

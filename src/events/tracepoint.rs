@@ -49,7 +49,9 @@ pub fn find(sysfs: &Sysfs, system: Word, name: Word) -> Result<Vec<Event>, Error
             .unwrap_or("; `reperf list tracepoint` shows them all".into());
         let system_exists = tracefs.systems().iter().any(|s| s == system.text);
         let culprit = if system_exists { name } else { system };
-        return Err(culprit.error(format!("unknown tracepoint '{wanted}'{hint}")))?;
+        return Err(culprit
+            .error(format!("unknown tracepoint '{wanted}'{hint}"))
+            .into());
     }
     Ok(events)
 }

@@ -31,10 +31,13 @@ impl Moments {
     }
 }
 
+/// A row's place, its name and which of its namesakes it is. Threads come and go between runs, so
+/// its position will not do.
+type RowKey = (Arc<str>, String, usize);
+
 #[derive(Default)]
 pub struct Summary {
-    /// By place, name and which of its namesakes a row is, since threads come and go between runs.
-    rows: IndexMap<(Arc<str>, String, usize), (Count, Moments, Reading)>,
+    rows: IndexMap<RowKey, (Count, Moments, Reading)>,
     elapsed: Moments,
 }
 
@@ -99,7 +102,9 @@ mod tests {
         let mut moments = Moments::default();
         moments.add(0.0);
         assert_eq!(moments.spread(), 0.0);
-        [10.0, 20.0, 30.0, 40.0].map(|value| moments.add(value));
+        for value in [10.0, 20.0, 30.0, 40.0] {
+            moments.add(value);
+        }
         assert_eq!(moments.mean, 20.0);
         assert!((moments.spread() - 50f64.sqrt() / 20.0).abs() < 1e-12);
     }
