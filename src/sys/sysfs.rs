@@ -1,7 +1,7 @@
 //! CPUs, PMUs and tracepoints, as the kernel describes them under `/sys`.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use crate::base::CpuSet;
@@ -221,7 +221,10 @@ impl Tracefs {
     }
 
     pub fn read(&self, file: &str) -> io::Result<Vec<u8>> {
-        fs::read(self.0.join(file))
+        // The header files end after one read, so the first must be large.
+        let mut bytes = Vec::with_capacity(8 << 10);
+        fs::File::open(self.0.join(file))?.read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 }
 

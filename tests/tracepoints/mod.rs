@@ -116,6 +116,8 @@ fn perf_prints_our_recordings_as_we_do() {
     let scratch = Scratch::new();
     let events = "sched:sched_switch,sched:sched_process_exec,raw_syscalls:sys_enter,kmem:kmalloc";
     traced(&scratch, &format!("reperf record -e {events} sleep .01"));
+    let whole_header = |bytes: &[u8]| memchr::memmem::find(bytes, b"data max type_len").is_some();
+    assert!(whole_header(&scratch.read("perf.data")));
     let traces = |program: &str| {
         let shown = scratch.ok(&format!("{program} script -F trace"));
         shown
@@ -155,7 +157,6 @@ fn nearly_all_of_this_kernels_print_formats_are_evaluated() {
         .filter(|format| !format.has_usable_print_format());
     let as_fields: Vec<_> = as_fields.map(|format| format.full_name()).collect();
     assert!(as_fields.len() * 20 < total, "{as_fields:?}");
-    eprintln!("TEMP {total} {} {as_fields:?}", as_fields.len());
 }
 
 #[test]
