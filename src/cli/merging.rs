@@ -140,11 +140,14 @@ impl Merger<'_> {
         let recording = &profile.recording().name;
         if let Some(name) = &self.event {
             let events = weighing::events_named(profile, name)?;
+            let names = weighing::list(profile, events.iter().copied());
             if events.len() > 1 {
-                let names = weighing::list(profile, events.iter().copied());
                 self.notices.push(format!(
                     "These events of {recording} are added up: {names}."
                 ));
+            } else if names != *name && !self.merged.sources.is_empty() {
+                self.notices
+                    .push(format!("{names} of {recording} is taken for {name}."));
             }
             return Ok(events);
         }

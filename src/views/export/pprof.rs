@@ -274,6 +274,11 @@ impl Builder<'_> {
             let filename = file.map_or(0, |file| self.string(&merged.files[file as usize]));
             self.profile.function.push(Function { id, name, filename });
         }
+        // pprof takes the first mapping for the program's.
+        self.profile.mapping.sort_by_key(|mapping| {
+            let name = merged.objects[mapping.id as usize - 1].name.text();
+            name.starts_with('[') || name.contains(".so")
+        });
         Profile {
             string_table: self.strings.into_iter().collect(),
             ..self.profile

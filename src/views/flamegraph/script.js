@@ -8,6 +8,7 @@
   const { row, top, margin, character, hangs, scale, palette } = settings;
   const svg = document.documentElement;
   const drawnWidth = Number(svg.getAttribute("width"));
+  const drawnHeight = Number(svg.getAttribute("height"));
 
   // Boxes come depth first. A box's descendants are those before its `end`.
   const count = depth.length;
@@ -100,7 +101,7 @@
     const width = Math.max(svg.getBoundingClientRect().width, 320);
     const placed = layOut(width - 2 * margin);
     const rows = placed.reduce((most, [box]) => Math.max(most, depth[box] + 1), 1);
-    const height = Math.max(top + rows * row + margin, innerHeight);
+    const height = Math.max(top + rows * row + margin, Math.min(drawnHeight, innerHeight));
     const y = (box) => (hangs ? top + depth[box] * row : height - margin - (depth[box] + 1) * row);
     const boxes = document.createDocumentFragment();
     for (const each of placed) drawBox(boxes, each, y(each[0]));
