@@ -3,12 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Global;
-use super::merging::{MergeArgs, Merger};
+use super::merging::MergeArgs;
 use super::out_file::{check_apart, with_file};
 use super::status::{Status, notice};
-use crate::analysis::merged::Merged;
 use crate::base::Name;
-use crate::profile::Query;
 use crate::views::flamegraph::{self, Options};
 
 const EXAMPLES: &str = "\
@@ -51,8 +49,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         .collect();
     check_apart(&args.output, &paths)?;
     let query = args.merge.query()?;
-    let merger = match args.diff {
-        Some(_) => compare(&args.merge, &paths, &query, global)?,
+    let merger = match &args.diff {
+        Some(baseline) => args.merge.merge_after(baseline, &query, global)?,
         None => args.merge.merge(&query, global)?,
     };
     let (merged, status) = merger.finish()?;
@@ -71,20 +69,4 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         ));
     }
     Ok(status)
-}
-
-/// The first of `paths` is the baseline.
-fn compare<'a>(
-    args: &'a MergeArgs,
-    paths: &[PathBuf],
-    query: &Query,
-    global: &Global,
-) -> anyhow::Result<Merger<'a>> {
-    let profiles = paths.iter().map(|path| args.load(path, query, global));
-    let profiles = profiles.collect::<anyhow::Result<Vec<_>>>()?;
-    let mut merger = args.merger(Merged::by_name());
-    profiles
-        .iter()
-        .try_for_each(|profile| merger.add(profile))?;
-    Ok(merger)
 }

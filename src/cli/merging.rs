@@ -8,6 +8,7 @@ use super::Global;
 use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::status::{Status, Usage, notice};
 use super::weighing::{self, WeighingArgs};
+use crate::analysis::diff;
 use crate::analysis::merged::Merged;
 use crate::profile::{Dimension, Profile, Query};
 
@@ -38,7 +39,9 @@ pub struct MergeArgs {
 /// A merged profile in the making.
 pub struct Merger<'a> {
     args: &'a MergeArgs,
-    pub merged: Merged,
+    merged: Merged,
+    /// There is one recording, so notices need not name it.
+    is_single: bool,
     /// The name by which the event is looked for, once that is known.
     event: Option<String>,
     notices: Vec<String>,
@@ -76,16 +79,17 @@ impl MergeArgs {
         Ok(query)
     }
 
-    pub fn load(&self, path: &Path, query: &Query, global: &Global) -> anyhow::Result<Profile> {
+    fn load(&self, path: &Path, query: &Query, global: &Global) -> anyhow::Result<Profile> {
         let (reader, mut query) = (self.symbols.open(path, self.force, global)?, query.clone());
         self.weighing.require(&mut query, reader.recording())?;
         input::load(reader, query)
     }
 
-    pub fn merger(&self, merged: Merged) -> Merger<'_> {
+    fn merger(&self, merged: Merged, count: usize) -> Merger<'_> {
         Merger {
             args: self,
             merged,
+            is_single: count == 1,
             event: self.weighing.event.clone(),
             notices: Vec::new(),
             status: Status::Success,
@@ -94,9 +98,11 @@ impl MergeArgs {
 
     /// Reads the recordings one after another, so that only one is in memory at a time.
     pub fn merge(&self, query: &Query, global: &Global) -> anyhow::Result<Merger<'_>> {
-        let (mut merger, paths) = (self.merger(Merged::default()), self.paths());
+        let paths = self.paths();
+        let mut merger = self.merger(Merged::default(), paths.len());
         for (index, path) in paths.iter().enumerate() {
             let profile = self.load(path, query, global)?;
+            merger.note(&profile);
             merger.add(&profile)?;
             if index + 1 == paths.len() {
                 // The process is about to end, and the kernel frees its memory faster than we can.
@@ -105,10 +111,29 @@ impl MergeArgs {
         }
         Ok(merger)
     }
+
+    /// Merges `baseline` and then the recordings, with functions matched across builds.
+    pub fn merge_after(
+        &self,
+        baseline: &Path,
+        query: &Query,
+        global: &Global,
+    ) -> anyhow::Result<Merger<'_>> {
+        let paths = [baseline.into()].into_iter().chain(self.paths());
+        let profiles = paths.map(|path| self.load(&path, query, global));
+        let mut profiles = profiles.collect::<anyhow::Result<Vec<_>>>()?;
+        let mut merger = self.merger(Merged::by_name(), profiles.len());
+        profiles.iter().for_each(|profile| merger.note(profile));
+        merger.notices.extend(diff::align(&mut profiles));
+        profiles
+            .iter()
+            .try_for_each(|profile| merger.add(profile))?;
+        Ok(merger)
+    }
 }
 
 impl Merger<'_> {
-    pub fn add(&mut self, profile: &Profile) -> anyhow::Result<()> {
+    fn add(&mut self, profile: &Profile) -> anyhow::Result<()> {
         let mut events = self.choose(profile)?;
         if self.args.weighing.latency {
             events = events
@@ -120,19 +145,23 @@ impl Merger<'_> {
             self.merged.name_after(profile, first);
         }
         self.merged.add(profile, &events);
+        Ok(())
+    }
+
+    /// Keeps what the user should be told about a recording.
+    fn note(&mut self, profile: &Profile) {
+        let name = &profile.recording().name;
         for line in profile.notices() {
-            self.notices
-                .push(match self.args.input.len() > 1 && !line.starts_with(' ') {
-                    true if !line.contains(&profile.recording().name) => {
-                        format!("{}: {line}", profile.recording().name)
-                    }
-                    _ => line,
-                });
+            let is_clear = self.is_single || line.starts_with(' ') || line.contains(name);
+            self.notices.push(if is_clear {
+                line
+            } else {
+                format!("{name}: {line}")
+            });
         }
         if profile.recording().tally.damage.is_some() {
             self.status = Status::Damaged;
         }
-        Ok(())
     }
 
     /// The first recording that has samples decides the event, unless `-e` did.

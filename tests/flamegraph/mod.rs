@@ -156,7 +156,7 @@ fn a_differential_graph_matches_a_rebuilt_and_renamed_program() {
 }
 
 fn with_markup() -> Scratch {
-    let mut recording = Synthetic::new(&["cycles"]);
+    let mut recording = Synthetic::new(&["cpu-clock"]);
     let chain = [
         KERNEL,
         recording.function(MARKUP),
@@ -214,9 +214,10 @@ fn a_browser_zooms_searches_and_keeps_names_as_text() {
     let console: Vec<_> = console
         .map(|line| between(line, "] \"", "\", source: "))
         .collect();
+    let object = MARKUP.rsplit('/').next().unwrap();
     let expected = [
         format!("shown: all|<i>\\x01\\xff|main|{MARKUP}|parse|copy"),
-        format!("hovered: 75.00%, 7,500 events, 1 sample: {MARKUP} ({MARKUP})"),
+        format!("hovered: 75.00%, 7.50 µs, 1 sample: {MARKUP} ({object})"),
         "zoomed: 4 times as wide, with detail".into(),
         "^(parse|copy)$ Matched: 25.00% in 2 boxes".into(),
         "<b x=( Matched: 0.00% in 0 boxes".into(),

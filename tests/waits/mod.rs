@@ -4,8 +4,8 @@ mod kernel;
 
 use reperf::format::{Flag, Note, Record, Task};
 
+use crate::support::Scratch;
 use crate::support::synthetic::{Random, Synthetic};
-use crate::support::{Scratch, rows};
 
 const MS: u64 = 1_000_000;
 const CLOCK: usize = 0;
@@ -85,6 +85,12 @@ impl Schedule {
         scratch.write("perf.data", self.0.file());
         scratch
     }
+}
+
+/// A report's rows, with one space between words.
+fn rows(report: &str) -> Vec<String> {
+    let squeezed = |row: &String| row.split_whitespace().collect::<Vec<_>>().join(" ");
+    crate::support::rows(report).iter().map(squeezed).collect()
 }
 
 /// The folded stacks, without their command, in milliseconds.
@@ -252,6 +258,7 @@ fn latency_divides_each_sample_by_the_threads_that_ran() {
     (0..6).for_each(|ms| _ = schedule.run(ms, "main;long"));
     schedule.block(6);
     for tid in 101..105 {
+        schedule.thread(tid).at(6).comm("app", false);
         schedule
             .thread(tid)
             .resume(7)
@@ -285,6 +292,7 @@ fn any_schedule_gives_its_own_sums_in_any_file_order() {
         let (preamble, mut sums) = (schedule.0.records.len(), [0; 2]);
         for tid in 100..108 {
             let mut now = 0;
+            schedule.thread(tid).at(0).comm("app", false);
             for _ in 0..40 {
                 let (wait, preempted) = (1 + random.below(30) as u64, random.below(2));
                 now += 1 + random.below(5) as u64;

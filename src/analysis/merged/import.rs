@@ -1,5 +1,7 @@
 //! Takes one profile's stacks into the merged model.
 
+use rustc_hash::FxHashMap;
+
 use super::{Frame, Function, Kind, Merged, Object, Sameness, Slot, Source, Thread};
 use crate::base::{CpuMode, Identity, Name, ObjectId, ObjectKind};
 use crate::profile::{
@@ -29,16 +31,14 @@ impl Merged {
         let (code, source) = (profile.code(), self.sources.len() as u32);
         let kept =
             [Dimension::Pid, Dimension::Tid, Dimension::Comm].map(|it| profile.dimension(it));
-        let thread_of = |entry: &Entry| {
-            let [pid, tid, comm] = kept.map(|index| index.map(|index| entry.value(index)));
-            Thread {
-                source,
-                pid: pid.unwrap_or(0) as u32,
-                tid: tid.unwrap_or(0) as u32,
-                comm: comm
-                    .map(|comm| profile.text(comm).clone())
-                    .unwrap_or_default(),
-            }
+        let mut threads = FxHashMap::default();
+        let thread_of = |[pid, tid, comm]: [Option<u64>; 3]| Thread {
+            source,
+            pid: pid.unwrap_or(0) as u32,
+            tid: tid.unwrap_or(0) as u32,
+            comm: comm
+                .map(|comm| profile.text(comm).clone())
+                .unwrap_or_default(),
         };
         self.sources.push(Source::of(profile));
         let mut import = Import {
@@ -51,7 +51,10 @@ impl Merged {
         for event in events.iter().map(|&event| &profile.events[event]) {
             let first = import.merged.stacks.len() as u32;
             for entry in event.entries() {
-                import.stack(&entry, thread_of(&entry));
+                let values = kept.map(|index| index.map(|index| entry.value(index)));
+                let number = || import.merged.threads.insert_full(thread_of(values)).0 as u32;
+                let thread = *threads.entry(values).or_insert_with(number);
+                import.stack(&entry, thread);
             }
             import.merged.total += event.total;
             import
@@ -83,18 +86,19 @@ impl Source {
 }
 
 impl Import<'_> {
-    fn stack(&mut self, entry: &Entry, thread: Thread) {
-        for id in entry.locations(self.code).rev() {
-            let location = self.locations[id.index()].unwrap_or_else(|| self.location(id));
-            self.merged.stack_locations.push(location);
-        }
+    fn stack(&mut self, entry: &Entry, thread: u32) {
+        let mut all = std::mem::take(&mut self.merged.stack_locations);
+        let ids = entry.locations(self.code).rev();
+        all.extend(ids.map(|id| self.locations[id.index()].unwrap_or_else(|| self.location(id))));
+        self.merged.stack_locations = all;
         self.merged.stacks.push(Slot {
-            thread: self.merged.threads.insert_full(thread).0 as u32,
+            thread,
             weight: entry.weight,
             end: self.merged.stack_locations.len(),
         });
     }
 
+    #[cold]
     fn location(&mut self, id: LocationId) -> u32 {
         let (code, location) = (self.code, self.code.location(id));
         let offset = location.place().offset;

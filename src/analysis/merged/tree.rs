@@ -26,8 +26,9 @@ impl PrefixTree {
         labels.fold(0, |parent, label| self.child(parent, label)) as usize
     }
 
+    /// The node of a sequence with one more label.
     #[inline]
-    fn child(&mut self, parent: u32, label: u32) -> u32 {
+    pub fn child(&mut self, parent: u32, label: u32) -> u32 {
         let next = self.nodes.len() as u32;
         let child = match self.nodes.get(parent as usize + 1) {
             Some(&following) if following != (parent, label) => {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
 use crate::analysis::merged::{Frame, Kind, Merged, Object, PrefixTree, Thread};
@@ -30,10 +30,22 @@ struct Tables<'a> {
     stacks: PrefixTree,
     /// Each with its inline depth.
     frames: Interner<(Frame, u32)>,
+    /// The frames of each location, end to end.
+    labels: Vec<u32>,
     /// Each with its file.
     functions: IndexMap<u32, Option<u32>, FxBuildHasher>,
     objects: Interner<u32>,
     strings: Interner<Cow<'a, str>>,
+}
+
+/// What one worker has already put into the tables of its tracks.
+struct Memo {
+    /// Counts the worker's tracks.
+    track: u32,
+    /// For each stack, which is of one track only: its node and whether it is a wait.
+    stacks: Vec<(u32, bool)>,
+    /// For each location: the track that last used it, and its range in that one's `labels`.
+    locations: Vec<(u32, u32, u32)>,
 }
 
 /// Appends an object whose fields are lists of one length.
@@ -60,11 +72,12 @@ pub(super) fn write(out: &mut (dyn Write + Send), merged: &Merged) -> io::Result
     parallel::write_in_order(
         out,
         tracks.len(),
-        || (),
-        |(), index, text| {
+        || Memo::new(merged),
+        |memo, index, text| {
+            memo.track += 1;
             text.extend((index > 0).then_some(b','));
             let track = &tracks[index];
-            track.write(merged, origins[track.thread.source as usize], text);
+            track.write(merged, origins[track.thread.source as usize], memo, text);
         },
     )?;
     writeln!(out, "]}}")
@@ -156,7 +169,7 @@ fn library(object: &Object) -> Value {
 }
 
 impl Track<'_> {
-    fn write(&self, merged: &Merged, origin: u64, text: &mut Vec<u8>) {
+    fn write(&self, merged: &Merged, origin: u64, memo: &mut Memo, text: &mut Vec<u8>) {
         let Thread {
             source,
             pid,
@@ -182,18 +195,22 @@ impl Track<'_> {
         // The object is opened again for the tables, which are too large to build as values.
         text.pop();
         let mut tables = Tables::default();
-        self.write_samples(merged, origin, &mut tables, text);
+        self.write_samples(merged, origin, &mut tables, memo, text);
         tables.write(merged, text);
         text.extend_from_slice(b"}\n");
     }
 
-    fn write_samples(&self, merged: &Merged, origin: u64, tables: &mut Tables, text: &mut Vec<u8>) {
-        let (mut stacks, mut frames) = (FxHashMap::default(), FxHashMap::default());
+    fn write_samples(
+        &self,
+        merged: &Merged,
+        origin: u64,
+        tables: &mut Tables,
+        memo: &mut Memo,
+        text: &mut Vec<u8>,
+    ) {
         let mut samples: Vec<(Tick, u32, bool)> = Vec::with_capacity(self.ticks.len());
         for (index, &tick) in self.ticks.iter().enumerate() {
-            let (stack, waits) = *stacks
-                .entry(tick.entry)
-                .or_insert_with(|| tables.add_stack(merged, tick.entry, &mut frames));
+            let (stack, waits) = tables.stack(merged, tick.entry as usize, memo);
             samples.push((tick, stack, waits));
             // A sample of no weight at its end lets the timeline show how long a wait lasted.
             if waits {
@@ -239,27 +256,41 @@ fn write_milliseconds(text: &mut Vec<u8>, nanoseconds: u64) {
     text.pop_if(|point| *point == b'.');
 }
 
+impl Memo {
+    fn new(merged: &Merged) -> Self {
+        Self {
+            track: 0,
+            stacks: vec![(0, false); merged.stacks().len()],
+            locations: vec![(0, 0, 0); merged.locations().len()],
+        }
+    }
+}
+
 impl<'a> Tables<'a> {
-    /// The stack's row, and whether it is a wait. `known` holds the frames of each location.
-    fn add_stack(
-        &mut self,
-        merged: &Merged,
-        stack: u32,
-        known: &mut FxHashMap<u32, Vec<u32>>,
-    ) -> (u32, bool) {
-        let (stack, mut labels) = (merged.stack(stack as usize), Vec::new());
+    /// A stack's row, and whether it is a wait.
+    fn stack(&mut self, merged: &Merged, index: usize, memo: &mut Memo) -> (u32, bool) {
+        if let (node @ 1.., waits) = memo.stacks[index] {
+            return (node - 1, waits);
+        }
+        let (stack, mut node) = (merged.stack(index), 0);
         for &at in stack.locations {
-            labels.extend_from_slice(known.entry(at).or_insert_with(|| {
+            let (track, start, end) = &mut memo.locations[at as usize];
+            if *track != memo.track {
+                (*track, *start) = (memo.track, self.labels.len() as u32);
                 let frames = merged.location(at).frames().zip(0..);
-                frames
-                    .map(|frame| self.frames.insert_full(frame).0 as u32)
-                    .collect()
-            }));
+                self.labels
+                    .extend(frames.map(|frame| self.frames.insert_full(frame).0 as u32));
+                *end = self.labels.len() as u32;
+            }
+            for &label in &self.labels[*start as usize..*end as usize] {
+                node = self.stacks.child(node, label);
+            }
         }
         let leaf = merged.functions_of(stack).next_back();
         let waits = merged.counts_waits
             || leaf.is_some_and(|leaf| merged.functions[leaf as usize].kind == Kind::Wait);
-        (self.stacks.insert(labels.into_iter()) as u32 - 1, waits)
+        memo.stacks[index] = (node, waits);
+        (node - 1, waits)
     }
 
     fn write(mut self, merged: &'a Merged, text: &mut Vec<u8>) {

@@ -16,6 +16,8 @@ pub(super) const TOP: usize = 78;
 pub(super) const MARGIN: usize = 12;
 pub(super) const CHARACTER: f64 = 6.7;
 const NARROWEST: f64 = 1.0;
+/// In columns. One name may be in thousands of boxes.
+const LONGEST_TOOLTIP: usize = 500;
 
 impl Graph<'_> {
     /// Leaves the `svg` element open.
@@ -87,14 +89,14 @@ impl Graph<'_> {
         write!(
             out,
             r#"<g><title>{} ({}, {share:.2}%)</title><rect x="{x:.1}" y="{y}" width="{:.1}" height="{}" rx="2" fill="{}"/>"#,
-            xml(name),
+            xml(&shortened(name, LONGEST_TOOLTIP)),
             self.amount(cell.cost.new.period),
             width - if width > 3.0 { 0.7 } else { 0.0 },
             ROW - 1,
             colours::PALETTE.as_flattened()[self.colour(cell)]
         )?;
         if let room @ 3.. = ((width - 6.0) / CHARACTER) as usize {
-            let text = xml(&shortened(name, room));
+            let text = xml(&shortened(unqualified(name, room), room));
             write!(
                 out,
                 r#"<text x="{:.1}" y="{}">{text}</text>"#,
@@ -177,6 +179,20 @@ impl Graph<'_> {
     }
 }
 
+/// `name` without as many of its leading namespaces as keep it from fitting in `room` columns.
+fn unqualified(name: &str, room: usize) -> &str {
+    let (mut start, mut depth) = (0, 0i32);
+    for (index, byte) in name.bytes().enumerate() {
+        depth += i32::from(b"<([{".contains(&byte)) - i32::from(b">)]}".contains(&byte));
+        // A closure says nothing without the function that it is in.
+        let divides = matches!(name.as_bytes()[index..], [b':', b':', next, ..] if next != b'{');
+        if depth == 0 && divides && name.len() - start > room {
+            start = index + 2;
+        }
+    }
+    &name[start..]
+}
+
 /// `name` in at most `room` columns.
 fn shortened(name: &str, room: usize) -> String {
     if display_width(name) <= room {
@@ -195,4 +211,18 @@ fn xml(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn narrow_boxes_keep_the_end_of_a_path() {
+        let label = |name, room| shortened(unqualified(name, room), room);
+        assert_eq!(label("app::Table::insert", 13), "Table::insert");
+        assert_eq!(label("app::Table::insert", 4), "ins…");
+        assert_eq!(label("std::sort<a::b>", 8), "sort<a:…");
+        assert_eq!(label("app::run::{{closure}}", 6), "run::…");
+    }
 }

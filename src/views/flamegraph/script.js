@@ -67,6 +67,16 @@
 
   const place = (box) => (places[label[box]] ? ` (${places[label[box]]})` : "");
 
+  // Drops leading namespaces until the name fits, as the picture does.
+  function unqualified(name, room) {
+    let start = 0;
+    for (let at = 0, nesting = 0; at < name.length - 2 && name.length - start > room; at++) {
+      nesting += "<([{".includes(name[at]) - ">)]}".includes(name[at]);
+      if (nesting === 0 && name.startsWith("::", at) && name[at + 2] !== "{") start = at + 2;
+    }
+    return name.slice(start);
+  }
+
   function shortened(name, room) {
     const letters = Array.from(name);
     return letters.length <= room ? name : `${letters.slice(0, room - 1).join("")}…`;
@@ -93,7 +103,8 @@
     const fill = palette[colour[box]];
     add(group, "rect", { x, y, width: width > 3 ? width - 0.7 : width, height: row - 1, rx: 2, fill });
     const room = Math.floor((width - 6) / character);
-    if (room >= 3) add(group, "text", { x: x + 3, y: y + 12 }, shortened(names[label[box]], room));
+    if (room < 3) return;
+    add(group, "text", { x: x + 3, y: y + 12 }, shortened(unqualified(names[label[box]], room), room));
   }
 
   // Returns how far down the page the focused box is.
