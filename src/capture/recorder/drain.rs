@@ -2,12 +2,12 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::batch::{Backlog, Batch, Entry, Shed};
+use super::scout::Route;
 use super::shared::Shared;
 use super::sources::{Sources, Tap};
 use crate::format::{Endian, RawRecord, Record, Sample, SampleId, Writer, record_kind, sample_bit};
@@ -30,7 +30,7 @@ pub struct Drainer {
     pub source: usize,
     pub taps: Vec<Tap>,
     pub shared: Arc<Shared>,
-    pub batches: Sender<Batch>,
+    pub route: Route,
 }
 
 impl Drainer {
@@ -39,7 +39,7 @@ impl Drainer {
         // A sample that is read then finds the mappings that preceded it.
         self.taps.sort_by_key(|tap| tap.is_side_band);
         let mut timeout = TICK;
-        let mut last_samples = None;
+        let (mut last_samples, mut last_scouted) = (None, Instant::now());
         loop {
             self.wait(timeout);
             let is_last = self.shared.closed.is_raised();
@@ -54,6 +54,12 @@ impl Drainer {
             if !batch.samples.is_empty() {
                 last_samples = Some(now);
             }
+            // The scout also has things to try again, above all just after an exec.
+            let is_for_scout =
+                had_side_band || timeout == SIDE_BAND_PAUSE || now >= last_scouted + TICK;
+            if is_for_scout {
+                last_scouted = now;
+            }
             let stacks_flow = self.shared.sources.copies_stacks()
                 && last_samples.is_some_and(|at| now < at + TICK);
             timeout = match had_side_band {
@@ -62,7 +68,7 @@ impl Drainer {
                 false => TICK,
             };
             self.shared.backlog.admit(&mut batch);
-            if self.batches.send(batch).is_err() || is_last {
+            if !self.route.send(batch, is_for_scout) || is_last {
                 return;
             }
         }

@@ -157,10 +157,12 @@ pub fn record(job: Job) -> Result<Summary, Error> {
         .chain(&sources.notices)
         .for_each(|line| notify(line.clone()));
     let shared = Shared::new(sources, target.cpus.len(), reservation.disk(), options)?;
-    let pipeline = Pipeline::start(shared, taps, &target, workload.as_ref().map(Workload::pid))?;
+    let (onward, batches) = std::sync::mpsc::channel();
+    let workload_pid = workload.as_ref().map(Workload::pid);
+    let pipeline = Pipeline::start(shared, taps, &target, workload_pid, onward)?;
     let supervisor = Supervisor::start(pipeline, workload, steering, notify.clone())?;
     let writing = supervisor
         .pipeline()
-        .write_to(reservation, tracing_data, notify)?;
+        .write_to(batches, reservation, tracing_data, notify)?;
     supervisor.run(writing)
 }

@@ -2,16 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
 use std::thread::JoinHandle;
-
-use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::batch::Batch;
 use super::command_lines::CommandLineReader;
 use super::drain::Drainer;
 use super::options::{CommandLines, Options};
 use super::output::{Output, Reservation};
-use super::scout::Scout;
+use super::scout::{Route, Scout};
 use super::sequencer::Sequencer;
 use super::shared::{Ending, Shared};
 use super::sources::Tap;
@@ -32,7 +31,6 @@ pub struct Pipeline {
     pub shared: Arc<Shared>,
     drainers: usize,
     cpus: usize,
-    scouted: Receiver<Batch>,
 }
 
 /// The stages from the sequencer on. Its flag is raised when they have ended.
@@ -48,10 +46,10 @@ impl Pipeline {
         taps: Vec<Tap>,
         target: &Target,
         workload: Option<u32>,
+        onward: Sender<Batch>,
     ) -> io::Result<Self> {
         let cpus = target.cpus.len();
-        let (drained, to_scout) = unbounded();
-        let (from_scout, scouted) = unbounded();
+
         let command_lines = command_line_reader(target, workload, &shared.options);
         let pipeline = Self {
             drainers: shared
@@ -61,18 +59,16 @@ impl Pipeline {
                 .min(cpus),
             shared: Arc::new(shared),
             cpus,
-            scouted,
         };
-        pipeline.spawn_drainers(taps, &drained)?;
-        let scout = Scout::new(pipeline.shared.clone(), command_lines);
-        threads::spawn("scout", move || scout.run(to_scout, from_scout))?;
+        let route = Scout::new(pipeline.shared.clone(), command_lines).start(onward)?;
+        pipeline.spawn_drainers(taps, &route)?;
         // What changes while we read /proc then comes as records too.
         pipeline.shared.sources.tracking.start()?;
-        pipeline.synthesize(target, &drained)?;
+        pipeline.synthesize(target, &route)?;
         Ok(pipeline)
     }
 
-    fn spawn_drainers(&self, mut taps: Vec<Tap>, batches: &Sender<Batch>) -> io::Result<()> {
+    fn spawn_drainers(&self, mut taps: Vec<Tap>, route: &Route) -> io::Result<()> {
         // Neighboring CPUs tend to share a memory node.
         taps.sort_by_key(|tap| tap.cpu);
         for source in (0..self.drainers).rev() {
@@ -80,7 +76,7 @@ impl Pipeline {
                 source,
                 taps: taps.split_off(taps.len() * source / (source + 1)),
                 shared: self.shared.clone(),
-                batches: batches.clone(),
+                route: route.clone(),
             };
             threads::spawn("drain", move || drainer.run())?;
         }
@@ -88,7 +84,7 @@ impl Pipeline {
     }
 
     /// Acts as one more source, whose records all have the time zero.
-    fn synthesize(&self, target: &Target, batches: &Sender<Batch>) -> io::Result<()> {
+    fn synthesize(&self, target: &Target, route: &Route) -> io::Result<()> {
         let Shared {
             sources, backlog, ..
         } = &*self.shared;
@@ -96,7 +92,7 @@ impl Pipeline {
         let send = |mut batch: Batch, horizon| {
             batch.horizon = horizon;
             backlog.admit(&mut batch);
-            let _ = batches.send(batch);
+            route.send(batch, true);
         };
         let mut batch = backlog.begin(self.drainers);
         if sources
@@ -142,12 +138,12 @@ impl Pipeline {
 
     pub fn write_to(
         &self,
+        batches: Receiver<Batch>,
         reservation: Reservation,
         tracing_data: Option<Vec<u8>>,
         notify: Notify,
     ) -> io::Result<Writing> {
-        let (shared, batches, sources) =
-            (self.shared.clone(), self.scouted.clone(), self.drainers + 1);
+        let (shared, sources) = (self.shared.clone(), self.drainers + 1);
         let workers = shared
             .options
             .threads

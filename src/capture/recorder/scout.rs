@@ -1,10 +1,12 @@
 //! Acts on side-band as soon as it is drained, while its process is likely to be there still:
 //! opens mapped files, writes their identities into the records, and reads command lines.
 
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
 use rustc_hash::FxHashSet;
 
 use super::batch::Batch;
@@ -13,13 +15,33 @@ use super::drain::TICK;
 use super::files::{self, Place};
 
 use super::shared::Shared;
-use super::synthesize;
+use super::{synthesize, threads};
 use crate::base::{CpuMode, Identity, Name};
 use crate::format::{FileId, Mmap, Record, SampleId};
 use crate::sys::{clock, procfs};
 
 /// How often JIT maps are looked for, and lost side-band is made up for.
 const ROUND: Duration = Duration::from_millis(500);
+
+/// The way to the sequencer, which leads past the scout when that would only cost a wake-up.
+#[derive(Clone)]
+pub struct Route {
+    to_scout: Sender<Batch>,
+    onward: Sender<Batch>,
+    /// The batches that the scout has not passed on yet, which none may overtake.
+    with_scout: Arc<AtomicUsize>,
+}
+
+impl Route {
+    /// Returns whether anyone still listens.
+    pub fn send(&self, batch: Batch, is_for_scout: bool) -> bool {
+        if !is_for_scout && self.with_scout.load(Ordering::SeqCst) == 0 {
+            return self.onward.send(batch).is_ok();
+        }
+        self.with_scout.fetch_add(1, Ordering::SeqCst);
+        self.to_scout.send(batch).is_ok()
+    }
+}
 
 pub struct Scout {
     shared: Arc<Shared>,
@@ -43,7 +65,20 @@ impl Scout {
         }
     }
 
-    pub fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>) {
+    /// Starts its thread, which ends with the last copy of the route.
+    pub fn start(self, onward: Sender<Batch>) -> io::Result<Route> {
+        let (to_scout, batches) = channel();
+        let route = Route {
+            to_scout,
+            onward: onward.clone(),
+            with_scout: Arc::default(),
+        };
+        let with_scout = route.with_scout.clone();
+        threads::spawn("scout", move || self.run(batches, onward, &with_scout))?;
+        Ok(route)
+    }
+
+    fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>, with_scout: &AtomicUsize) {
         for mut batch in batches {
             self.has_missed_side_band |= batch.has_overflowed || batch.lost_side_band > 0;
             if self.has_missed_side_band && is_due(&mut self.next_description) {
@@ -71,6 +106,7 @@ impl Scout {
             if onward.send(batch).is_err() {
                 return;
             }
+            with_scout.fetch_sub(1, Ordering::SeqCst);
         }
     }
 

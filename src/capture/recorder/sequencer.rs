@@ -1,10 +1,9 @@
 //! The last stage: orders records, has them converted, acts on their hits, and writes them.
 
 use std::io;
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
-
-use crossbeam_channel::Receiver;
 
 use super::Error;
 use super::batch::Batch;

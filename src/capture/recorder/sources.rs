@@ -19,7 +19,7 @@ use crate::sys::clock;
 use crate::sys::ring::{self, Ring};
 
 /// A reader wakes when this part of a ring of samples is full.
-const WAKE_FRACTION: usize = 8;
+const WAKE_FRACTION: usize = 4;
 
 /// An event's place in [`Sources::layouts`], and an instance's place in that event.
 type InstanceId = (usize, usize);
