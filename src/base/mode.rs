@@ -11,6 +11,18 @@ pub enum CpuMode {
 }
 
 impl CpuMode {
+    #[inline]
+    pub fn from_number(number: u8) -> Self {
+        match number {
+            1 => Self::Kernel,
+            2 => Self::User,
+            3 => Self::Hypervisor,
+            4 => Self::GuestKernel,
+            5 => Self::GuestUser,
+            _ => Self::Unknown,
+        }
+    }
+
     /// The letter that perf shows in brackets before a symbol.
     pub fn letter(self) -> char {
         match self {

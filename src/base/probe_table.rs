@@ -9,15 +9,20 @@ pub struct ProbeTable {
     len: usize,
 }
 
+pub type ProbeKey = (u64, u32);
+
 /// The two parts of a key, and one more than its number; zero marks a free slot.
 type Slot = (u64, u32, u32);
 
 impl ProbeTable {
+    /// How many keys to [`ProbeTable::warm`] at a time.
+    pub const BATCH: usize = 64;
+
     /// The number under `key` that `is_same` accepts. If there is none, it adds the one that `new` gives.
     #[inline]
     pub fn find_or_insert(
         &mut self,
-        key: (u64, u32),
+        key: ProbeKey,
         is_same: impl Fn(u32) -> bool,
         new: impl FnOnce() -> u32,
     ) -> u32 {
@@ -33,12 +38,35 @@ impl ProbeTable {
     }
 
     #[inline]
-    fn probe(&self, key: (u64, u32), is_same: impl Fn(u32) -> bool) -> usize {
+    pub fn find(&self, key: ProbeKey) -> Option<u32> {
+        if self.slots.is_empty() {
+            None
+        } else {
+            self.slots[self.probe(key, |_| true)].2.checked_sub(1)
+        }
+    }
+
+    /// Brings the slots of these keys into the CPU's cache. The loads depend on nothing, so they
+    /// wait for memory together rather than in turn.
+    #[inline]
+    pub fn warm(&self, keys: impl Iterator<Item = ProbeKey>) {
+        if !self.slots.is_empty() {
+            std::hint::black_box(keys.fold(0, |sum, key| sum ^ self.slots[self.home(key)].2));
+        }
+    }
+
+    #[inline]
+    fn home(&self, key: ProbeKey) -> usize {
         let product = u128::from(key.0 ^ u64::from(key.1).wrapping_mul(0xd6e8_feb8_6659_fd93))
             * 0x9e37_79b9_7f4a_7c15;
-        // The top bits choose the slot, so growing copies slots in order.
         let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mut slot = (hash >> (64 - self.slots.len().trailing_zeros())) as usize;
+        // The top bits choose the slot, so growing copies slots in order.
+        (hash >> (64 - self.slots.len().trailing_zeros())) as usize
+    }
+
+    #[inline]
+    fn probe(&self, key: ProbeKey, is_same: impl Fn(u32) -> bool) -> usize {
+        let mut slot = self.home(key);
         loop {
             let (wide, narrow, number) = self.slots[slot];
             if number == 0 || (wide, narrow) == key && is_same(number - 1) {

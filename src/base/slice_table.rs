@@ -1,6 +1,6 @@
 use std::hash::BuildHasher;
 
-use super::ProbeTable;
+use super::{ProbeKey, ProbeTable};
 
 /// Numbers distinct slices of words in order of arrival, and stores them end to end.
 #[derive(Clone, Debug, Default)]
@@ -13,19 +13,35 @@ pub struct SliceTable {
 }
 
 impl SliceTable {
-    /// The number of `slice`, and whether it is new.
     #[inline]
+    pub fn key_of(slice: &[u32]) -> ProbeKey {
+        match *slice {
+            [first, second] => (u64::from(first) << 32 | u64::from(second), 2),
+            _ => (
+                rustc_hash::FxBuildHasher.hash_one(slice),
+                slice.len() as u32,
+            ),
+        }
+    }
+
+    /// See [`ProbeTable::warm`].
+    #[inline]
+    pub fn warm(&self, keys: impl Iterator<Item = ProbeKey>) {
+        self.index.warm(keys);
+    }
+
+    /// The number of `slice`, and whether it is new.
     pub fn intern(&mut self, slice: &[u32]) -> (usize, bool) {
-        let key = match *slice {
-            [first, second] => u64::from(first) << 32 | u64::from(second),
-            _ => rustc_hash::FxBuildHasher.hash_one(slice),
-        };
+        self.intern_keyed(slice, Self::key_of(slice))
+    }
+
+    /// `key` is the slice's [`SliceTable::key_of`].
+    #[inline]
+    pub fn intern_keyed(&mut self, slice: &[u32], key: ProbeKey) -> (usize, bool) {
         let (next, len) = (self.ends.len(), slice.len());
         let same =
             |number: u32| len == 2 || self.words[..self.ends[number as usize]].ends_with(slice);
-        let number = self
-            .index
-            .find_or_insert((key, len as u32), same, || next as u32) as usize;
+        let number = self.index.find_or_insert(key, same, || next as u32) as usize;
         if number == next {
             self.words.extend_from_slice(slice);
             self.ends.push(self.words.len());

@@ -90,14 +90,7 @@ impl<'a> RawRecord<'a> {
 
     #[inline]
     pub(super) fn mode_of(misc: u16) -> CpuMode {
-        match misc & 7 {
-            1 => CpuMode::Kernel,
-            2 => CpuMode::User,
-            3 => CpuMode::Hypervisor,
-            4 => CpuMode::GuestKernel,
-            5 => CpuMode::GuestUser,
-            _ => CpuMode::Unknown,
-        }
+        CpuMode::from_number(misc as u8 & 7)
     }
 
     /// How many bytes follow this record without being counted in its size.

@@ -321,12 +321,7 @@ impl Code {
 
     /// Takes in the locations that it does not have yet, and names them. Without a resolver each
     /// stays an address.
-    pub(super) fn extend(
-        &mut self,
-        all: &Interner<Location>,
-        resolver: Option<&Resolver>,
-        detail: Detail,
-    ) {
+    pub(super) fn extend(&mut self, all: &[Location], resolver: Option<&Resolver>, detail: Detail) {
         let known = self.locations.len();
         self.locations
             .extend(all.iter().skip(known).map(|location| (*location, 0..0)));
@@ -348,6 +343,8 @@ impl Code {
             let resolver = resolver.filter(|_| object != Objects::UNKNOWN)?;
             Some(resolver.resolve(&self.object(object).key, &distinct, detail))
         });
+        self.functions.reserve(places.len() / 2);
+        self.frames.reserve(places.len());
         for (places, answer) in by_object.into_iter().zip(answers) {
             self.adopt(places, answer);
         }

@@ -5,7 +5,8 @@ use std::sync::{Mutex, PoisonError};
 
 use super::code::LocationId;
 use super::derived::{Derivation, Share};
-use super::entries::{Entry, EventProfile, Key, Tick, Weight};
+use super::entries::{Entry, EventProfile, Key, Weight};
+use super::pending::Pending;
 use super::query::{Dimension, Query};
 use super::reader::Reader;
 use super::walker::{Walker, WalkerCache};
@@ -25,6 +26,7 @@ pub struct Collector {
 struct Worker {
     cache: WalkerCache,
     events: Vec<EventProfile>,
+    pending: Pending,
 }
 
 /// The work on one chunk.
@@ -36,6 +38,7 @@ struct Pass<'a> {
     shares: Vec<Share>,
     walker: Walker<'a>,
     events: &'a mut [EventProfile],
+    pending: &'a mut Pending,
     key: Key,
     run: (u64, u64),
     /// What holds for as long as the walker's view does.
@@ -100,6 +103,7 @@ impl Collector {
                 shares: Vec::new(),
                 walker: Walker::new(reader, &mut worker.cache),
                 events: &mut worker.events,
+                pending: &mut worker.pending,
                 key: Key::default(),
                 run: recording.tally.sample_times.unwrap_or_default(),
                 task: None,
@@ -117,6 +121,8 @@ impl Collector {
                     }
                     (Item::Other { .. }, None) => {}
                 })?;
+            pass.pending
+                .flush(pass.walker.finish(), pass.events, self.query.ticks);
             progress(chunks[index].size());
             Ok(())
         });
@@ -230,57 +236,33 @@ impl Pass<'_> {
         if selected {
             self.make_key(hit, None, stand_in);
         }
-        for Share {
-            event,
-            period,
-            time,
-            state,
-        } in self.shares.drain(..)
-        {
-            let (event, weight) = (&mut self.events[event], Weight { samples: 1, period });
-            event.total += weight;
-            if !selected {
-                continue;
-            }
-            let with_state = state.map(|state| {
-                let (values, stack) = self.key.0.split_at(self.key.leaf_index());
-                [
-                    values,
-                    &[state.0],
-                    if self.query.stacks { stack } else { &[] },
-                ]
-                .concat()
-            });
-            let key = with_state.as_ref().unwrap_or(&self.key.0);
-            let entry = event.add(key, weight, hit.moment.position);
-            if self.query.ticks {
-                event.ticks.push(Tick {
-                    time,
-                    entry,
-                    period,
-                });
+        for share in self.shares.drain(..) {
+            self.events[share.event].total += Weight {
+                samples: 1,
+                period: share.period,
+            };
+            if selected {
+                self.pending
+                    .push(&self.key, share, hit.moment.position, self.query.stacks);
             }
         }
     }
 
     #[inline]
     fn add_entry(&mut self, hit: &Hit, branch: Option<Branch>, period: u64, position: u64) {
-        let (sample, weight) = (hit.sample, Weight { samples: 1, period });
-        self.events[hit.event].total += weight;
+        self.events[hit.event].total += Weight { samples: 1, period };
         if !self.task.is_some_and(|task| task.selected) {
             return;
         }
         let target = branch.map(|branch| self.walker.locate_anywhere(branch.to));
         self.make_key(hit, branch, target);
-        let event = &mut self.events[hit.event];
-        let entry = event.add(&self.key.0, weight, position);
-        if self.query.ticks {
-            event.ticks.push(Tick {
-                time: sample.id.time,
-                entry,
-                period,
-            });
-        }
+        let share = Share {
+            event: hit.event,
+            period,
+            time: hit.sample.id.time,
+            state: None,
+        };
+        self.pending.push(&self.key, share, position, true);
     }
 
     /// `stand_in` takes the place of the sample's stack.

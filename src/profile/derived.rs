@@ -250,8 +250,7 @@ impl Times {
             .iter()
             .map(|&at| schedule.periods[at] as f64)
             .sum();
-        let locate =
-            |pseudo| LocationId(reader.locations().insert_full(Location::pseudo(pseudo)).0 as u32);
+        let locate = |pseudo| reader.locations().intern(Location::pseudo(pseudo));
         Self {
             switch_event,
             nanoseconds: clock

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use super::code::{Code, FrameId, LocationId};
 use super::derived::Origin;
 use super::walker::Walk;
-use crate::base::{CpuMode, Name, SliceTable, StopReason};
+use crate::base::{CpuMode, Name, ProbeKey, ProbeTable, SliceTable, StopReason};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
@@ -140,9 +140,43 @@ impl EventProfile {
     }
 
     /// Returns the entry's index, until [`EventProfile::settle`].
-    #[inline]
     pub(super) fn add(&mut self, key: &[u32], weight: Weight, position: u64) -> u32 {
-        let (index, new) = self.keys.intern(key);
+        self.add_keyed((key, weight, position), SliceTable::key_of(key))
+    }
+
+    /// Adds each of `items`, and gives `added` the index of each one's entry in turn.
+    #[inline]
+    pub(super) fn add_all<'k>(
+        &mut self,
+        mut items: impl Iterator<Item = (&'k [u32], Weight, u64)>,
+        mut added: impl FnMut(&mut Self, u32),
+    ) {
+        let mut batch = Vec::with_capacity(ProbeTable::BATCH);
+        loop {
+            batch.extend(
+                items
+                    .by_ref()
+                    .take(ProbeTable::BATCH)
+                    .map(|item| (item, SliceTable::key_of(item.0))),
+            );
+            if batch.is_empty() {
+                return;
+            }
+            self.keys.warm(batch.iter().map(|(_, key)| *key));
+            for (item, key) in batch.drain(..) {
+                let entry = self.add_keyed(item, key);
+                added(self, entry);
+            }
+        }
+    }
+
+    #[inline]
+    fn add_keyed(
+        &mut self,
+        (words, weight, position): (&[u32], Weight, u64),
+        key: ProbeKey,
+    ) -> u32 {
+        let (index, new) = self.keys.intern_keyed(words, key);
         if new {
             self.slots.push(Slot {
                 key: index as u32,
@@ -162,9 +196,13 @@ impl EventProfile {
             std::mem::swap(self, &mut other);
         }
         self.total += other.total;
-        let add =
-            |slot: &Slot| self.add(other.keys.get(slot.key as usize), slot.weight, slot.first);
-        let moved: Vec<u32> = other.slots.iter().map(add).collect();
+        other.keys.freeze();
+        let mut moved = Vec::with_capacity(other.slots.len());
+        let items = other
+            .slots
+            .iter()
+            .map(|slot| (other.keys.get(slot.key as usize), slot.weight, slot.first));
+        self.add_all(items, |_, entry| moved.push(entry));
         self.ticks.extend(other.ticks.iter().map(|tick| Tick {
             entry: moved[tick.entry as usize],
             ..*tick

@@ -209,7 +209,8 @@ fn copy(old: &Code, id: LocationId, new: &mut Profile) -> LocationId {
         ..*old.location(id)
     };
     // Offsets in different objects may be equal.
-    while !new.reader.locations().insert(location) {
+    let known = new.reader.locations().len();
+    while new.reader.locations().intern(location).index() < known {
         location.epoch -= 1;
     }
     let code = &mut new.reader.code;

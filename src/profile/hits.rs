@@ -25,7 +25,9 @@ impl Reader {
                         walker.locate_anywhere(branch.from);
                         walker.locate_anywhere(branch.to);
                     }
-                })
+                })?;
+                walker.finish();
+                std::io::Result::Ok(())
             });
             outcomes
                 .into_iter()

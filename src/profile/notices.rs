@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Profile;
+use super::{LocationId, Profile};
 use crate::base::{Name, StopReason};
 use crate::session::Objects;
 
@@ -33,12 +33,15 @@ impl Profile {
         let (event, code) = (&self.events[event], self.code());
         let mut shares: BTreeMap<(&Name, &str), u128> = BTreeMap::new();
         let mut by_object = vec![0u128; code.objects().len()];
-        for entry in event
-            .entries()
-            .filter(|entry| code.function_at(entry.leaf()).is_unnamed())
-        {
-            by_object[code.location(entry.leaf()).object.index()] +=
-                u128::from(entry.weight.period);
+        let mut by_location = vec![0u64; code.location_count()];
+        for entry in event.entries() {
+            let period = &mut by_location[entry.leaf().index()];
+            *period = period.saturating_add(entry.weight.period);
+        }
+        for (location, period) in (0..).map(LocationId).zip(by_location) {
+            if period > 0 && code.function_at(location).is_unnamed() {
+                by_object[code.location(location).object.index()] += u128::from(period);
+            }
         }
         for (index, (object, period)) in code.objects().iter().zip(by_object).enumerate() {
             let why = match object.why_unnamed.as_deref() {

@@ -172,7 +172,8 @@ fn walk_chunk(
         }
         _ => {}
     })?;
-    let addresses = pass.walker.addresses.unwrap_or_default();
+    let addresses = pass.walker.addresses.take().unwrap_or_default();
+    pass.walker.finish().apply(&mut pass.batch.locations);
     let batch = Arc::new(Batch {
         addresses,
         ..pass.batch
@@ -311,7 +312,7 @@ impl Step {
         LocationId(self.batch.locations[self.details().locations.start as usize])
     }
 
-    /// See [`Walker::walk`].
+    /// The sampled address, then its callers. A cut stack ends in [`LocationId::CUT`].
     pub fn locations(&self) -> impl Iterator<Item = LocationId> {
         self.located(self.details().locations.clone())
     }

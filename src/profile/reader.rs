@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Code, Location};
-use crate::base::{Identity, Interner, Name, ObjectId, ObjectKey};
+use super::code::Code;
+use super::locations::Locations;
+use crate::base::{Identity, Name, ObjectId, ObjectKey};
 use crate::binary::{Store, StoreOptions};
 use crate::format::tracing::{EventFormat, TracingData};
 use crate::format::{Attr, event_kind};
@@ -28,7 +29,7 @@ pub struct Reader {
     kernel_symbols: Mutex<FxHashMap<u64, Option<(Name, u64)>>>,
     lazy: Vec<LazyTables>,
     unwind_tables: Mutex<FxHashMap<Identity, Arc<UnwindTable>>>,
-    locations: Mutex<Interner<Location>>,
+    locations: Mutex<Locations>,
     pub(super) code: Code,
 }
 
@@ -51,7 +52,7 @@ impl Reader {
             tracing: OnceLock::new(),
             lazy: Vec::new(),
             unwind_tables: Mutex::default(),
-            locations: Mutex::new(Interner::from_iter([Location::CUT])),
+            locations: Mutex::default(),
             code: Code::default(),
         }
     }
@@ -176,7 +177,7 @@ impl Reader {
         self.code = code;
     }
 
-    pub(super) fn locations(&self) -> MutexGuard<'_, Interner<Location>> {
+    pub(super) fn locations(&self) -> MutexGuard<'_, Locations> {
         self.locations
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

@@ -1,10 +1,9 @@
 //! Turns a sample's addresses into locations, unwinding its stack copy if it has one.
 
-use rustc_hash::FxHashMap;
-
 use super::code::{Location, LocationId};
+use super::locations::{LocationCache, Numbers};
 use super::reader::Reader;
-use crate::base::{Arch, CpuMode, ObjectKind, ProbeTable, StopReason};
+use crate::base::{Arch, CpuMode, ObjectKind, StopReason};
 use crate::format::{Attr, Callchain, SampleId, Words, branch_bit, sample_bit};
 use crate::session::{AddressSpace, Hit, Mapping, Moment, Objects, View};
 use crate::unwind::{self, Snapshot, Unwinder};
@@ -21,10 +20,7 @@ const NOWHERE: Mapping = Mapping {
 /// What one worker keeps from chunk to chunk.
 #[derive(Default)]
 pub struct WalkerCache {
-    /// Spares taking the lock on the shared table of locations.
-    ids: ProbeTable,
-    /// The same for code that a JIT has replaced, whose key is too wide for `ids`.
-    jit_ids: FxHashMap<Location, LocationId>,
+    locations: LocationCache,
     unwinder: Unwinder,
     unwound: Vec<unwind::Frame>,
     /// The last kernel and user runs. The next sample of a thread mostly has the same callers.
@@ -48,6 +44,8 @@ pub struct Walker<'a> {
     time: u64,
     /// A location was met whose meaning depends on the time.
     met_jit: bool,
+    /// The first address of the present walk.
+    first: Option<(u64, CpuMode)>,
     /// If set, it is kept in step with the list that walks append to, and holds the run-time
     /// address of each location.
     pub addresses: Option<Vec<u64>>,
@@ -86,6 +84,7 @@ impl<'a> Walker<'a> {
             last_mapping: NOWHERE,
             time: 0,
             met_jit: false,
+            first: None,
             addresses: None,
         }
     }
@@ -113,27 +112,28 @@ impl<'a> Walker<'a> {
         &self.view
     }
 
-    /// The location of an instruction pointer.
-    #[inline]
-    pub fn locate(&mut self, address: u64, mode: CpuMode) -> LocationId {
-        self.location(address, mode, false)
+    /// Ends the chunk. What it returns must be applied to all that walks appended.
+    pub fn finish(self) -> Numbers<'a> {
+        self.cache.locations.settle(self.reader)
     }
 
     /// The location of an address that may be the kernel's or the process's.
     pub fn locate_anywhere(&mut self, address: u64) -> LocationId {
         let in_kernel = self.user_mapping(address).is_none()
             && (address >> 63 == 1 || self.view.kernel_mapping(address).is_some());
-        self.locate(
+        let location = self.location(
             address,
             if in_kernel {
                 CpuMode::Kernel
             } else {
                 CpuMode::User
             },
-        )
+            false,
+        );
+        self.cache.locations.id(self.reader, location)
     }
 
-    /// Appends the numbers of a sample's locations: the sampled address, then its callers, then
+    /// Appends provisional numbers for a sample's locations: the sampled address, then its callers, then
     /// [`LocationId::CUT`] if callers are missing.
     pub fn walk(&mut self, hit: &Hit, out: &mut Vec<u32>) -> Walk {
         let (sample, start) = (hit.sample, out.len());
@@ -145,6 +145,7 @@ impl<'a> Walker<'a> {
             .deferred
             .map(|cookie| self.reader.session().deferred_frames(sample.id.tid, cookie));
         let mut stop = chain.stop;
+        self.first = None;
         for run in chain.runs(sample.mode()) {
             match run.mode {
                 CpuMode::User if unwinds => {}
@@ -167,7 +168,7 @@ impl<'a> Walker<'a> {
                 sample
                     .branches
                     .iter()
-                    .map(|call| self.locate(call.from, CpuMode::User).0),
+                    .map(|call| self.number(call.from, CpuMode::User, false)),
             );
         } else if let Some(frames) = deferred {
             let runs = Callchain::new(frames.unwrap_or_default()).runs(CpuMode::User);
@@ -175,16 +176,14 @@ impl<'a> Walker<'a> {
         } else if out.len() - start == limit && !stop.is_cut() {
             stop = StopReason::DepthLimit;
         }
-        let mut skid = false;
-        if attr.samples(sample_bit::IP) || out.len() == start {
-            let sampled = self.locate(sample.ip, sample.mode()).0;
-            if out.get(start) != Some(&sampled) {
-                skid = out.len() > start;
-                out.insert(start, sampled);
-                self.addresses
-                    .iter_mut()
-                    .for_each(|addresses| addresses.insert(start, sample.ip));
-            }
+        let starts_elsewhere =
+            attr.samples(sample_bit::IP) && self.first != Some((sample.ip, sample.mode()));
+        let skid = starts_elsewhere && out.len() > start;
+        if skid || out.len() == start {
+            out.insert(start, self.number(sample.ip, sample.mode(), false));
+            self.addresses
+                .iter_mut()
+                .for_each(|addresses| addresses.insert(start, sample.ip));
         }
         if stop.is_cut() {
             self.note([0]);
@@ -198,7 +197,7 @@ impl<'a> Walker<'a> {
     pub fn walk_up_to(&mut self, hit: &Hit, limit: Option<usize>, out: &mut Vec<u32>) -> Walk {
         if limit == Some(0) {
             self.note([hit.sample.ip]);
-            out.push(self.locate(hit.sample.ip, hit.sample.mode()).0);
+            out.push(self.number(hit.sample.ip, hit.sample.mode(), false));
             return Walk::default();
         }
         let start = out.len();
@@ -232,7 +231,7 @@ impl<'a> Walker<'a> {
             .iter()
             .enumerate()
         {
-            out.push(self.location(address, mode, depth > 0).0);
+            out.push(self.number(address, mode, depth > 0));
         }
         let Some(last) = slot.map(|slot| &mut self.cache.runs[slot]) else {
             return;
@@ -274,7 +273,7 @@ impl<'a> Walker<'a> {
         out.extend(
             frames
                 .iter()
-                .map(|frame| self.location(frame.address, CpuMode::User, !frame.exact).0),
+                .map(|frame| self.number(frame.address, CpuMode::User, !frame.exact)),
         );
         self.note(frames.iter().map(|frame| frame.address));
         self.cache.unwound = frames;
@@ -290,7 +289,14 @@ impl<'a> Walker<'a> {
     }
 
     #[inline]
-    fn location(&mut self, address: u64, mode: CpuMode, is_return: bool) -> LocationId {
+    fn number(&mut self, address: u64, mode: CpuMode, is_return: bool) -> u32 {
+        self.first.get_or_insert((address, mode));
+        let location = self.location(address, mode, is_return);
+        self.cache.locations.provisional(self.reader, location)
+    }
+
+    #[inline]
+    fn location(&mut self, address: u64, mode: CpuMode, is_return: bool) -> Location {
         let probe = address.saturating_sub(is_return.into());
         let mapping = match mode {
             CpuMode::Kernel if is_return => self.view.kernel_caller_mapping(probe),
@@ -307,27 +313,13 @@ impl<'a> Walker<'a> {
         {
             (epoch, self.met_jit) = (history.epoch(probe, self.time), true);
         }
-        let location = Location {
+        Location {
             object,
             offset,
             epoch,
             mode,
             is_return,
-        };
-        let shared = || self.reader.locations().insert_full(location).0 as u32;
-        if epoch != 0 {
-            return *self
-                .cache
-                .jit_ids
-                .entry(location)
-                .or_insert_with(|| LocationId(shared()));
         }
-        let rest = object.0 << 4 | (mode as u32) << 1 | u32::from(is_return);
-        LocationId(
-            self.cache
-                .ids
-                .find_or_insert((offset, rest), |_| true, shared),
-        )
     }
 }
 

@@ -67,11 +67,6 @@ impl Resolver {
         &self.store
     }
 
-    /// Loads an object's symbols ahead of [`Resolver::resolve`].
-    pub fn prefetch(&self, key: &ObjectKey) {
-        let _ = self.names(key);
-    }
-
     /// What gives a JIT object's places their epochs. `None` if it has no jitdump on the
     /// recording's clock; epoch zero then names only addresses that never held another function.
     pub fn jit_history(&self, key: &ObjectKey) -> Option<Arc<JitHistory>> {

@@ -89,7 +89,7 @@ fn a_binary_cut_while_open_gives_no_names_and_the_reason() {
     let scratch = Scratch::new();
     let (key, outer) = build_inlined(&scratch, "cc");
     let resolver = resolver(&scratch, StoreOptions::default());
-    resolver.prefetch(&key);
+    resolver.resolve(&key, &places([outer.start]), Default::default());
     scratch.ok(": > app");
     let resolved = resolver.resolve(&key, &places([outer.start]), FULL);
     assert_eq!(spell(&resolved), ["?"]);
