@@ -27,7 +27,7 @@ pub enum Note {
         time: u64,
         arguments: Name,
     },
-    /// Sampling ended at `time`, which is when waits that are still open end.
+    /// Sampling paused or ended at `time`, which is when waits that are still open end.
     Stopped { time: u64 },
     /// Mappings with the content identity `stand_in` are of the file whose hash is `hash`.
     /// A large file is hashed only once it is hit, which is after its mapping was written.

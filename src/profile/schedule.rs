@@ -85,7 +85,9 @@ impl Schedule {
             }
         }
         let last = marks.iter().map(|mark| mark.moment.time).max();
-        schedule.end = last.max(recording.tally.stopped).unwrap_or(0);
+        let mut stops = recording.tally.stops.clone();
+        stops.sort_unstable();
+        schedule.end = last.max(stops.last().copied()).unwrap_or(0);
         marks.par_sort_unstable_by_key(|mark| (mark.tid, mark.moment));
         let patience = match recording.tally.lost() {
             0 => u64::MAX,
@@ -93,7 +95,7 @@ impl Schedule {
         };
         for thread in marks.chunk_by(|a, b| a.tid == b.tid) {
             schedule.add_runs(thread);
-            schedule.add_waits(thread, patience);
+            schedule.add_waits(thread, &stops, patience);
         }
         schedule.waits.sort_unstable_by_key(|wait| wait.position);
         schedule.starts.par_sort_unstable();
@@ -137,7 +139,8 @@ impl Schedule {
         }
     }
 
-    fn add_waits(&mut self, thread: &[Mark], patience: u64) {
+    /// Nothing is known of a thread past one of `stops`, so its wait ends there.
+    fn add_waits(&mut self, thread: &[Mark], stops: &[u64], patience: u64) {
         let (mut exited, mut leaving) = (false, None);
         for (index, &Mark { kind, moment, .. }) in thread.iter().enumerate() {
             match kind {
@@ -149,10 +152,13 @@ impl Schedule {
                     let sample = leaving
                         .take()
                         .filter(|at| moment.time - at.time <= patience);
-                    let end = match first_sign_of_life(&thread[index + 1..], moment.time) {
+                    let stop = stops.get(stops.partition_point(|&stop| stop < moment.time));
+                    let stop = stop.copied().unwrap_or(self.end);
+                    let next = first_sign_of_life(&thread[index + 1..], moment.time);
+                    let end = match next.filter(|next| next.moment.time <= stop) {
                         Some(next) if next.kind == Kind::In => next.moment.time,
                         _ if exited => continue,
-                        None => self.end,
+                        None => stop,
                         Some(_) => {
                             self.unended += 1;
                             continue;

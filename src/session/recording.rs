@@ -43,8 +43,8 @@ pub struct Tally {
     pub unfinished: bool,
     /// It was recorded with `--off-cpu`.
     pub off_cpu: bool,
-    /// When our recorder stopped sampling.
-    pub stopped: Option<u64>,
+    /// When our recorder paused or ended sampling.
+    pub stops: Vec<u64>,
     /// The first damage found.
     pub damage: Option<Damage>,
 }

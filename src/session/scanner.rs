@@ -271,7 +271,7 @@ impl Scanner {
             }
             Record::Note(Note::Begin) => tally.unfinished = true,
             Record::Note(Note::OffCpu) => tally.off_cpu = true,
-            Record::Note(Note::Stopped { time }) => tally.stopped = Some(time),
+            Record::Note(Note::Stopped { time }) => tally.stops.push(time),
             Record::Note(Note::End) => tally.unfinished = false,
             _ => {}
         }

@@ -23,6 +23,27 @@ fn any_user_gets_the_duration_of_waits() {
 }
 
 #[test]
+fn a_wait_is_not_counted_while_recording_is_paused() {
+    let scratch = Scratch::new();
+    scratch.ok("mkfifo ctl ack");
+    let workload =
+        "sleep 1 & sleep 0.1; echo disable > ctl; read reply < ack; date +%s%3N > paused; sleep 1";
+    scratch.ok(&format!(
+        "date +%s%3N > begun; reperf record --off-cpu --control fifo:ctl,ack -- sh -c '{workload}'"
+    ));
+    let window: u64 = scratch
+        .ok("echo $(($(cat paused) - $(cat begun)))")
+        .trim()
+        .parse()
+        .unwrap();
+    let slept = milliseconds(&scratch, "blocked --comms sleep", "");
+    assert!(
+        slept <= 2 * window,
+        "two sleeps took {slept} ms of {window}"
+    );
+}
+
+#[test]
 #[ignore = "needs root"]
 fn root_gets_their_stacks_too() {
     let scratch = Scratch::new();

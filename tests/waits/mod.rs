@@ -194,6 +194,17 @@ fn a_thread_still_blocked_at_the_end_counts_but_one_that_exited_does_not() {
 }
 
 #[test]
+fn a_pause_in_the_recording_ends_a_wait() {
+    let mut schedule = Schedule::off_cpu();
+    schedule.sample_switch(0, "main;long").block(0).stop(10);
+    schedule.resume(500).sleep(501, 503, "main;short").stop(600);
+    assert_eq!(
+        folded(&schedule.scratch(), "-e blocked"),
+        ["main;long 10", "main;short 2"]
+    );
+}
+
+#[test]
 fn a_wait_never_borrows_another_stack() {
     let mut schedule = Schedule::off_cpu();
     schedule

@@ -84,6 +84,7 @@ impl Sequencer {
             .into_iter()
             .for_each(|hit| self.note_hit(hit));
         self.put_hashes(false, records);
+        self.put_pauses(records);
         self.sweep(drained_at, records);
         self.output.push(records)?;
 
@@ -177,8 +178,16 @@ impl Sequencer {
             .map(|cache| self.shared.runtimes.keep_all(cache));
         self.put_jit_notes(notes.unwrap_or_default(), &mut records);
         self.put_hashes(true, &mut records);
+        self.put_pauses(&mut records);
         put(&Record::Note(Note::Stopped { time }), &mut records);
         records
+    }
+
+    fn put_pauses(&self, out: &mut Vec<u8>) {
+        let pauses = self.shared.pauses.lock();
+        for time in pauses.unwrap_or_else(PoisonError::into_inner).drain(..) {
+            put(&Record::Note(Note::Stopped { time }), out);
+        }
     }
 
     fn switch(&mut self) -> io::Result<()> {

@@ -28,6 +28,8 @@ pub struct Shared {
     pub disk: Option<u64>,
     /// When a new file was asked for.
     pub switch_request: Mutex<Option<Instant>>,
+    /// The times of the pauses that are yet to be written.
+    pub pauses: Mutex<Vec<u64>>,
     /// Set before the last batches are drained.
     pub ending: OnceLock<Ending>,
     /// Every sampled task has exited.
@@ -66,6 +68,7 @@ impl Shared {
             files: Files::new(Arc::new(store), (spare_fds / 4).clamp(1, MAX_HELD)),
             runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),
             switch_request: Mutex::default(),
+            pauses: Mutex::default(),
             ending: OnceLock::new(),
             deserted: Flag::new()?,
             exhausted: Flag::new()?,

@@ -211,6 +211,11 @@ impl Supervisor {
         events
             .iter()
             .try_for_each(|open| if on { open.enable() } else { open.disable() })?;
+        if !on && name.is_none() {
+            let shared = &self.pipeline.shared;
+            let mut pauses = shared.pauses.lock().unwrap_or_else(PoisonError::into_inner);
+            pauses.extend(shared.sources.steady_now());
+        }
         let state = if on { "enabled" } else { "disabled" };
         (self.notify)(match name {
             None => format!("Events {state}"),

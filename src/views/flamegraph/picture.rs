@@ -115,7 +115,7 @@ impl Graph<'_> {
         let mut x = WIDTH - MARGIN;
         writeln!(out, r#"<g id="legend">"#)?;
         for (colour, meaning) in legend.into_iter().rev() {
-            x -= 26 + 7 * meaning.len();
+            x -= 26 + 8 * meaning.len();
             writeln!(
                 out,
                 r#"<rect x="{}" y="36" width="11" height="11" rx="2" fill="{colour}"/><text x="{}" y="46">{meaning}</text>"#,
