@@ -31,6 +31,7 @@ const BR_X16: u32 = 0xd61f_0200;
 const BR_X17: u32 = 0xd61f_0220;
 const PACIASP: u32 = 0xd503_233f;
 const AUTIASP: u32 = 0xd503_23bf;
+const NOP: u32 = 0xd503_201f;
 const BTI_C: u32 = 0xd503_245f;
 
 fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> {
@@ -55,6 +56,16 @@ fn trampoline(site: Site) -> Option<Rule> {
         let frame = General::signal_frame(&MACHINE, 128 + 176 + 8, 0..=32);
         return Some(Rule::General(frame));
     }
+    // glibc's `__startcontext`, to which a `makecontext` function returns: `nop; mov x0, x19; cbnz x0`
+    let mut code = instructions(site.from(0));
+    if !site.exact
+        && let [Some(NOP | BTI_C), Some(0xaa13_03e0), Some(branch)] =
+            std::array::from_fn(|_| code.next())
+        && branch & 0xff00_001f == 0xb500_0000
+        && last_call(site.before(4)).is_none()
+    {
+        return Some(Rule::Root { trampoline: true });
+    }
     // `svc 0; cmp x0, #0; b.eq child; ret`
     let in_clone = site.exact && within(site, &[SVC, 0xf100_001f, 0x5400_0040, RET]);
     let parent = Plain::default();
@@ -64,7 +75,7 @@ fn trampoline(site: Site) -> Option<Rule> {
 fn runs_straight(code: &[u8]) -> bool {
     instructions(code).all(|word| {
         let is_branch_or_system = word & 0x1c00_0000 == 0x1400_0000;
-        let is_hint = word & 0xffff_f01f == 0xd503_201f;
+        let is_hint = word & 0xffff_f01f == NOP;
         !is_branch_or_system || is_hint || call(word).is_some()
     })
 }

@@ -100,9 +100,15 @@ impl General {
         if self.signal || !usual_column || (base != machine.sp && base != machine.fp) {
             return None;
         }
+        // Older glibc's `_dl_runtime_resolve` on AArch64 leaves the PLT's push out of its frame,
+        // which puts its return address above the CFA and its caller 16 bytes too low.
+        let omits_push = machine
+            .link
+            .is_some_and(|link| self.recoveries.contains(&(link, Recovery::Slot(8))));
+        let omitted = if omits_push { 16 } else { 0 };
         let mut plain = Plain {
             from_fp: base == machine.fp,
-            cfa: cfa.try_into().ok()?,
+            cfa: i32::try_from(cfa).ok()?.checked_add(omitted)?,
             ..Plain::default()
         };
         let mut others = Vec::new();
@@ -110,7 +116,7 @@ impl General {
             match (*register, recovery) {
                 (register, Recovery::CfaPlus(0)) if register == machine.sp => {}
                 (register, Recovery::Slot(slot)) if register != machine.sp => {
-                    let slot = i32::try_from(*slot).ok()?;
+                    let slot = i32::try_from(*slot).ok()?.checked_sub(omitted)?;
                     if register == self.return_column {
                         plain.return_slot = Some(slot);
                     } else if register == machine.fp {

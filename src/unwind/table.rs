@@ -61,7 +61,7 @@ impl<'a> Site<'a> {
         (distances.iter()).any(|&back| self.from(back).starts_with(code))
     }
 
-    fn before(self, len: usize) -> &'a [u8] {
+    pub fn before(self, len: usize) -> &'a [u8] {
         &self.file[self.offset.saturating_sub(len)..self.offset]
     }
 }

@@ -109,3 +109,31 @@ in_clone:
 1:  brk #0
     .cfi_endproc
 end clone
+
+// No tables and no frame, as in the vdso.
+function bare
+    paciasp
+    add x0, x0, #1
+in_bare:
+    add x0, x0, #1
+    autiasp
+    ret
+end bare
+
+// As older glibc describes its resolver: without the 16 bytes that the PLT pushed.
+function resolver
+    .cfi_startproc
+    .cfi_rel_offset 30, 8
+    stp x8, x9, [sp, #-32]!
+    .cfi_adjust_cfa_offset 32
+    bl leaf
+in_resolver:
+    brk #0
+    .cfi_endproc
+end resolver
+
+function context_end
+    nop
+    mov x0, x19
+    cbnz x0, leaf
+end context_end

@@ -88,7 +88,13 @@ fn threads_and_coroutines_end_at_their_own_entry() {
 
 #[test]
 fn frame_pointers_lead_through_generated_code() {
-    let stacks = Stacks::record(&with_frames("-fomit-frame-pointer"), "./frames jit 80");
+    // On AArch64 only a frame record says where the caller's frame is.
+    let flags = if cfg!(target_arch = "x86_64") {
+        "-fomit-frame-pointer"
+    } else {
+        ""
+    };
+    let stacks = Stacks::record(&with_frames(flags), "./frames jit 80");
     stacks.assert_whole();
     stacks.through("leaf").assert_all(|stack| {
         is_under_start(stack, "main;jit") && stack.split(';').rev().nth(3) == Some("jit")

@@ -234,6 +234,41 @@ fn frame_pointers_lead_through_jit_code_and_back_to_tables() {
 }
 
 #[test]
+fn a_leaf_without_tables_returns_through_the_link_register() {
+    let mut program = Program::new();
+    let thread = program
+        .main_calling("main_after_pointer")
+        .with(PC, program.at("in_bare"));
+    program.check(&thread, "!in_bare main_after_pointer in_start", Complete);
+    let with_record = thread.clone().call(0, 2, thread.registers[LR]);
+    program.check(
+        &with_record,
+        "!in_bare main_after_pointer in_start",
+        Complete,
+    );
+}
+
+#[test]
+fn the_resolvers_wrong_tables_give_no_false_caller() {
+    let mut program = Program::new();
+    let mut thread = program
+        .main_calling("in_main")
+        .with(PC, program.at("in_leaf"));
+    thread.push(&[7, 7, 7, 7, 7, thread.registers[LR]]);
+    let thread = thread.with(LR, program.at("in_resolver"));
+    program.check(&thread, "!in_leaf in_resolver in_main in_start", Complete);
+}
+
+#[test]
+fn a_coroutine_ends_at_its_trampoline() {
+    let mut program = Program::new();
+    let thread = program
+        .in_leaf("in_main", 0)
+        .with(LR, program.at("context_end"));
+    program.check(&thread, "!in_leaf !context_end", Complete);
+}
+
+#[test]
 fn only_the_parent_returns_from_clone() {
     let mut program = Program::new();
     let thread = program

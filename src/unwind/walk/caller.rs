@@ -192,7 +192,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
 
     /// For a file's code without tables: takes a caller only if the call there fits.
     fn by_evidence(&mut self, frameless: bool, framed: bool) -> Result<Cursor, StopReason> {
-        if frameless && let Some(caller) = self.caller_of_leaf() {
+        if frameless && let Some(caller) = self.caller_of_leaf().or_else(|| self.caller_by_link()) {
             return Ok(caller);
         }
         if !framed {
@@ -208,6 +208,28 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
             }
             _ => Ok(caller),
         }
+    }
+
+    /// A function's own calls leave the link register pointing into itself. So if it points into code
+    /// with tables, it still holds the caller. This is how the AArch64 vdso is left.
+    fn caller_by_link(&mut self) -> Option<Cursor> {
+        let Cursor { sp, fp, link, .. } = self.at;
+        let address = self.machine.strip(link?);
+        let Code::File { table, offset } = (self.code_at)(address) else {
+            return None;
+        };
+        let rule = self.rules.at(table, offset, false);
+        if !matches!(self.rules.get(rule), Rule::Plain(_)) {
+            return None;
+        }
+        // The function may have made its frame record already.
+        let by_record = self.by_frame_pointer().ok();
+        let by_record =
+            by_record.filter(|caller| self.machine.strip(caller.frame.address) == address);
+        Some(by_record.unwrap_or(Cursor {
+            sp_is_bound: true,
+            ..Cursor::returning(address, sp, fp)
+        }))
     }
 
     fn caller_of_leaf(&mut self) -> Option<Cursor> {
