@@ -93,7 +93,7 @@ fn an_ordinary_user_gets_whole_stacks_with_little_locked_memory() {
         recorded
             .stderr
             .lines()
-            .filter(|line| line.contains("kernel"))
+            .filter(|line| line.contains("kernel time"))
             .count(),
         1,
         "{}",

@@ -40,7 +40,7 @@ fn stacks_recorded_by_perf_are_unwound() {
     let scratch = with_frames("");
     for perf in perfs() {
         scratch.ok(&format!(
-            "{perf} record -e cpu-clock --call-graph dwarf -m 1024 -o perf.data ./frames in_signal 80"
+            "{perf} record -e cpu-clock --call-graph dwarf -m 1024 --buildid-all -o perf.data ./frames in_signal 80"
         ));
         Stacks::read(&scratch)
             .through("handler")
