@@ -8,7 +8,7 @@ use super::Global;
 use super::input::{self, FilterArgs, SymbolArgs};
 use super::output::{wants_colour, with_stdout};
 use super::status::{Status, Usage, notice};
-use crate::analysis::diff::{Comparison, align, pair_events};
+use crate::analysis::diff::{Comparison, align, merge_objects, pair_events};
 use crate::analysis::{HistOptions, SortKey};
 use crate::base::parallel;
 use crate::profile::{Profile, Query, TimeRanges, has_stacks};
@@ -151,6 +151,9 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
     let pairing = pair_events(&profiles, &args.events())?;
     let notices: Vec<Vec<String>> = profiles.iter().map(notices_of).collect();
     let notes = [pairing.notes, align(&mut profiles)].concat();
+    if !args.sort.contains(&SortKey::DSO) {
+        profiles.iter_mut().for_each(merge_objects);
+    }
 
     let comparisons = pairing
         .pairs

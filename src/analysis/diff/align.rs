@@ -65,6 +65,12 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
     notes
 }
 
+/// Makes the functions of one name one function, for rows that do not show objects. Otherwise a
+/// stack that passes through two of them would count twice.
+pub fn merge_objects(profile: &mut Profile) {
+    profile.rename(&vec![Name::default(); profile.code().dso_count()], |_| None);
+}
+
 /// One for each [`DsoId`].
 fn survey(code: &Code) -> Vec<Dso> {
     let ids = (0..code.dso_count() as u32).map(DsoId);

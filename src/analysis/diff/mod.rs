@@ -8,7 +8,7 @@ mod noise;
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-pub use align::align;
+pub use align::{align, merge_objects};
 pub use events::{EventPair, Pairing, PairingError, pair_events};
 pub use noise::{Bar, Change};
 

@@ -229,9 +229,9 @@ impl Browser {
             items.push(('r', format!("Show its {other}")));
             items.push(('g', "Show the flame graph".into()));
         }
-        for (key, zoom) in [
-            ('d', Zoom::dso_of(scene, line)),
-            ('t', Zoom::task_of(scene, line)),
+        for (key, noun, zoom) in [
+            ('d', "object", Zoom::dso_of(scene, line)),
+            ('t', "thread", Zoom::task_of(scene, line)),
         ] {
             items.extend(zoom.map(|zoom| {
                 let way = if self.list.filter.like(&zoom).is_some() {
@@ -239,7 +239,7 @@ impl Browser {
                 } else {
                     "into"
                 };
-                (key, format!("Zoom {way} {}", zoom.name()))
+                (key, format!("Zoom {way} the {noun} {}", zoom.name()))
             }));
         }
         items.push(('n', "Show its full name".into()));

@@ -10,7 +10,7 @@ use crate::views::report::rounded;
 use crate::views::text::display_width;
 
 /// Room for the position in the list.
-const POSITION_WIDTH: usize = 12;
+const POSITION_WIDTH: usize = 9;
 
 impl Browser {
     pub(super) fn draw_title(&self, scene: Scene, line: Rect, screen: &mut Buffer) {
@@ -71,9 +71,8 @@ impl Browser {
             (_, Some(message)) => _ = pen.skip(1).put(message, NOTICE),
             _ => {
                 for (key, action) in self.hints(scene) {
-                    if pen.room() >= display_width(key) + action.len() + 3 + POSITION_WIDTH {
+                    if pen.room() < display_width(key) + action.len() + 3 + POSITION_WIDTH { break; }
                         pen.skip(1).put(key, KEY).skip(1).put(action, PLAIN).skip(1);
-                    }
                 }
             }
         }

@@ -51,7 +51,7 @@ impl Zoom {
     }
 }
 
-fn dso_of<'a>(scene: Scene<'a>, line: Line) -> Option<&'a Name> {
+pub fn dso_of<'a>(scene: Scene<'a>, line: Line) -> Option<&'a Name> {
     let code = scene.profile.code();
     let id = match scene.keys().iter().position(|key| *key == SortKey::DSO) {
         Some(index) => DsoId(line.value(index) as u32),

@@ -28,7 +28,7 @@ use ratatui::layout::{Constraint, Layout as Split, Rect};
 pub use scene::{Scene, Sheets};
 pub use terminal::{Exit, Screen, is_available};
 
-use crate::profile::Profile;
+use crate::profile::{Origin, Profile};
 use crate::views::report::{EventGroup, Layout};
 use flame::FlameView;
 use list::List;
@@ -165,7 +165,12 @@ impl Browser {
 
 fn opening_message(scene: Scene) -> Option<String> {
     let count = scene.sheets.groups.len();
-    (count > 1).then(|| format!("Opened on the busiest of {count} events; Tab shows the next."))
+    let opened = scene.sheets.groups[scene.busiest_group()].events[0];
+let which = match scene.profile.events[opened].origin {
+    Origin::Time(_) => "running and waiting together, one",
+    _ => "the busiest",
+};
+(count > 1).then(|| format!("Opened on {which} of {count} events; Tab shows the next."))
 }
 
 /// Browses a finished profile until the user leaves.

@@ -4,6 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Scene;
+use super::filter::dso_of;
 use super::list::List;
 use super::outline::{Branch, frame_name, sign};
 use super::paint::{FAINT, KERNEL, PLAIN, Pen, SELECTED, STRONG, heat, line_of};
@@ -49,11 +50,11 @@ impl List {
             let line = line_of(area, index + 1);
             let pen = &mut Pen::new(screen, line);
             match (place.line.checked_sub(1), self.line(scene, place.row)) {
-                (Some(branch), _) => {
-                    painter.branch(self.branches(scene, place.row)[branch], hidden_levels, pen)
+                (Some(branch), Some(row)) => {
+                    painter.branch(row, self.branches(scene, place.row)[branch], hidden_levels, pen)
                 }
                 (None, Some(row)) => painter.row(row, self.is_row_open(scene, row), pen),
-                (None, None) => {}
+                (_, None) => {}
             }
             if place == self.cursor {
                 screen.set_style(line, SELECTED);
@@ -151,7 +152,7 @@ impl<'a> Painter<'a> {
         };
     }
 
-    fn branch(&self, branch: Branch, hidden_levels: usize, pen: &mut Pen) {
+    fn branch(&self, row: Line, branch: Branch, hidden_levels: usize, pen: &mut Pen) {
         let code = self.scene.profile.code();
         let function = code.function(code.frame(branch.frame).function);
         let (levels, most) = (branch.level.saturating_sub(hidden_levels), pen.room() / 4);
@@ -168,9 +169,9 @@ impl<'a> Painter<'a> {
         };
         pen.name(&frame_name(self.scene, branch.frame), tint(function));
         let dso = code.dso(function.dso).text();
-        // A kernel function's colour already says where it is.
-        if branch.head.is_some()
-            && function.mode != CpuMode::Kernel
+        // The row, or a kernel function's colour, may already say where it is.
+let is_elsewhere = dso_of(self.scene, row) != Some(code.dso(function.dso)) && function.mode != CpuMode::Kernel;
+if branch.head.is_some() && is_elsewhere
             && pen.room() >= display_width(&dso) + 2
         {
             pen.skip(2).put(&dso, FAINT);

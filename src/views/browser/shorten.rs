@@ -12,7 +12,8 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
         return name.into();
     }
     let fits = |text: &String| display_width(text) <= width;
-    let flat = without_arguments(name, 0);
+    let name = &name.replace("{{closure}}", "{…}");
+let flat = without_arguments(name, 0);
     let shallow = without_paths(&without_arguments(name, 1), usize::MAX, 1);
     let by_paths = [(usize::MAX, usize::MAX), (usize::MAX, 1), (3, 1), (2, 1)];
     let mut shorter = by_paths
@@ -62,15 +63,16 @@ fn without_arguments(name: &str, kept: usize) -> String {
 }
 
 /// Keeps the last `outer` parts of the name's own path, and the last `inner` of those in brackets.
+/// A closure is part of its function.
 fn without_paths(name: &str, outer: usize, inner: usize) -> String {
     let mut text = String::new();
     // Where each part of the present path begins in `text`, for each level of brackets.
     let mut paths: Vec<Vec<usize>> = Vec::new();
-    for (_, letter, depth) in nested(name) {
-        paths.resize(depth + 1, vec![text.len()]);
+    let mut lost_outer = false;
+for (at, letter, depth) in nested(name) { paths.resize(depth + 1, vec![text.len()]);
         text.push(letter);
         let (starts, kept) = (&mut paths[depth], if depth == 0 { outer } else { inner });
-        if text.ends_with("::") {
+        if text.ends_with("::") && !name[at + 1..].starts_with('{') {
             starts.push(text.len());
         } else if depth > 0 && " ,(&*[".contains(letter) && !text.ends_with("(anonymous ") {
             *starts = vec![text.len()];
@@ -79,15 +81,16 @@ fn without_paths(name: &str, outer: usize, inner: usize) -> String {
             let dropped = text.drain(starts[0]..starts[1]).as_str().len();
             starts.remove(0);
             starts.iter_mut().for_each(|start| *start -= dropped);
+            lost_outer |= depth == 0;
         }
     }
-    text
+    if lost_outer { format!("…{text}") } else { text }
 }
 
 /// Where even a type and its function do not fit, the function is what matters.
 fn last_parts(name: &str, width: usize) -> String {
     let is_separator =
-        |&(at, _, depth): &(usize, char, usize)| depth == 0 && name[at..].starts_with("::");
+        |&(at, _, depth): &(usize, char, usize)| depth == 0 && name[at..].starts_with("::") && !name[at..].starts_with("::{");
     let Some((at, ..)) = nested(name).filter(is_separator).last() else {
         return name.into();
     };
@@ -129,8 +132,9 @@ mod tests {
                 "std::__detail::_Executor<pair<…>, allocator<…>, true>::_M_dfs",
             ),
             (cpp, 40, "std::__detail::_Executor<…>::_M_dfs"),
-            (cpp, 22, "_Executor<…>::_M_dfs"),
-            (cpp, 14, "_Exec…::_M_dfs"),
+            (cpp, 22, "…_Executor<…>::_M_dfs"),
+            (cpp, 14, "…_Exe…::_M_dfs"),
+("app::walk::Walk::visit::{{closure}}::{{closure}}", 24, "…Walk::visit::{…}::{…}"),
             (rust, 40, "<Vec<Token> as Drop>::drop"),
             (rust, 24, "<Vec<…> as Drop>::drop"),
             (

@@ -238,7 +238,7 @@ impl FlameView {
             let style = self.style(scene, cell, &name, pattern);
             screen.set_style(span, style);
             let pen = &mut Pen::new(screen, span);
-            if pen.put("▏", style).room() > 1 {
+            if pen.put("▏", style).room() > 3 {
                 pen.name(&name, style);
             }
         }
