@@ -83,6 +83,7 @@ pub struct TreeBuilder<'a> {
     code: &'a Code,
     direction: Direction,
     threshold: Threshold,
+    from_owners: bool,
     /// The cursors of the pending groups.
     cursors: Vec<Cursor>,
     /// Cursors that have just moved, and are yet to be grouped.
@@ -104,12 +105,21 @@ impl<'a> TreeBuilder<'a> {
             code,
             direction,
             threshold,
+            from_owners: false,
             cursors,
             moved,
             pending,
             slots,
             own_slots,
             own,
+        }
+    }
+
+    /// Starts callers at the row's own function, not at the code that is inlined into it.
+    pub fn starting_at_owners(self) -> Self {
+        Self {
+            from_owners: true,
+            ..self
         }
     }
 
@@ -168,12 +178,18 @@ impl<'a> TreeBuilder<'a> {
         match self.direction {
             Direction::Callers => {
                 self.start_at_innermost(nodes);
-                self.moved
-                    .extend(endings.map(|&Ending { node, weight, .. }| Cursor {
-                        node,
+                self.moved.extend(endings.map(
+                    |&Ending {
+                         node,
+                         owner,
+                         weight,
+                         ..
+                     }| Cursor {
+                        node: if self.from_owners { owner } else { node },
                         share: Share::Own,
                         weight,
-                    }));
+                    },
+                ));
             }
             Direction::Callees if nodes.is_empty() => {
                 self.start_at_outermost(hist.nodes_of(row), Share::Own)

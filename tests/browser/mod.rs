@@ -49,7 +49,7 @@ impl Visit {
         let mut query = Query::default();
         layout.hist.require(&mut query);
         query.detail.inline = true;
-let mut options = ReaderOptions::default();
+        let mut options = ReaderOptions::default();
         options.store.cache_dir = Some(scratch.path(".debug"));
         let reader = Reader::new(
             Session::open(&scratch.path("perf.data"), false).unwrap(),

@@ -99,7 +99,10 @@ fn zooms_and_the_search_narrow_the_list_and_escape_undoes_them() {
 fn the_menu_does_what_its_keys_do() {
     let mut visit = Visit::of(&program(), &USUAL);
     assert!(
-        visit.press("\n").text().contains("t Zoom into the thread app"),
+        visit
+            .press("\n")
+            .text()
+            .contains("t Zoom into the thread app"),
         "{}",
         visit.text()
     );
@@ -269,5 +272,8 @@ fn callers_start_at_the_function_not_at_what_is_inlined_into_it() {
     let scratch = Scratch::new();
     scratch.ok("cc -O2 -g -o phases $PROGRAMS/phases.c && reperf record -q -g ./phases 60 0");
     let body = Visit::open(scratch, &[SortKey::SYMBOL]).press("+").body();
-    assert!(body[0].ends_with("fa") && body[1].ends_with("% main"), "{body:?}");
+    assert!(
+        body[0].ends_with("fa") && body[1].ends_with("% main"),
+        "{body:?}"
+    );
 }

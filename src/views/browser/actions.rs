@@ -169,7 +169,7 @@ impl Browser {
     pub(super) fn show_information(&mut self, scene: Scene) {
         let mut lines = match &self.controls {
             Some(controls) => controls.notices.clone(),
-            None => scene.profile.notices(),
+            None => scene.notices().to_vec(),
         };
         lines.extend(
             self.listing

@@ -71,8 +71,10 @@ impl Browser {
             (_, Some(message)) => _ = pen.skip(1).put(message, NOTICE),
             _ => {
                 for (key, action) in self.hints(scene) {
-                    if pen.room() < display_width(key) + action.len() + 3 + POSITION_WIDTH { break; }
-                        pen.skip(1).put(key, KEY).skip(1).put(action, PLAIN).skip(1);
+                    if pen.room() < display_width(key) + action.len() + 3 + POSITION_WIDTH {
+                        break;
+                    }
+                    pen.skip(1).put(key, KEY).skip(1).put(action, PLAIN).skip(1);
                 }
             }
         }

@@ -18,6 +18,8 @@ use crate::profile::FunctionId;
 /// How long a search runs before keys and the screen get their turn.
 const SCAN_TIME: Duration = Duration::from_millis(8);
 const SCAN_STEP: usize = 256;
+/// The cursor follows its row only this far down a table, since looking further takes too long.
+const FOLLOWED_LINES: usize = 40_000;
 const KEPT_TREES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,7 +135,11 @@ impl List {
                     .rev()
                     .all(|index| line.value(index) == wanted[index])
             };
-            self.sheet(scene).table.lines().position(is_it)
+            self.sheet(scene)
+                .table
+                .lines()
+                .take(FOLLOWED_LINES)
+                .position(is_it)
         });
         self.relist(scene, found);
     }
@@ -154,7 +160,7 @@ impl List {
         self.scan(scene);
         // Zooms are quick to test, but a search must not hold up the keys.
         while self.filter.pattern.is_none()
-            && wanted.is_some_and(|line| line >= self.scanned)
+            && wanted.is_some_and(|line| (self.scanned..FOLLOWED_LINES).contains(&line))
             && self.scan(scene)
         {}
         let row = wanted
@@ -207,7 +213,7 @@ impl List {
     }
 
     pub fn restore(&mut self, scene: Scene, bookmark: Bookmark) {
-        let mut lines = self.sheet(scene).table.lines();
+        let mut lines = self.sheet(scene).table.lines().take(FOLLOWED_LINES);
         let found = bookmark
             .row
             .and_then(|row| lines.position(|line| identity(scene, line) == row));

@@ -62,13 +62,14 @@ impl Listing {
                 .unwrap_or(subject);
         }
         let annotation = Annotator::new(profile, Options::default()).annotate(&subject);
-        let Annotation { mut hottest,
+        let Annotation {
+            mut hottest,
             lines,
             notices,
             ..
         } = annotation.map_err(|why| format!("Cannot annotate: {why}."))?;
         hottest.retain(|line| line.kind == LineKind::Source { depth: 0 });
-let mut hot: Vec<usize> = (0..lines.len())
+        let mut hot: Vec<usize> = (0..lines.len())
             .filter(|&index| cost(&lines[index]) > 0)
             .collect();
         hot.sort_by_key(|&index| Reverse(cost(&lines[index])));
@@ -172,8 +173,10 @@ let mut hot: Vec<usize> = (0..lines.len())
             _ => pen.put(&format!("{share:7.2}%"), heat(share)),
         };
         match line.kind {
-            LineKind::Source { depth: 1.. } => pen.skip(2).name(&text(line), PLAIN.fg(Color::Cyan).dim()),
-LineKind::Source { .. } => pen.skip(2).put(&text(line), PLAIN.fg(Color::Cyan)),
+            LineKind::Source { depth: 1.. } => {
+                pen.skip(2).name(&text(line), PLAIN.fg(Color::Cyan).dim())
+            }
+            LineKind::Source { .. } => pen.skip(2).put(&text(line), PLAIN.fg(Color::Cyan)),
             LineKind::Instruction { address } => pen
                 .put(&format!("    {address:x}:  "), FAINT)
                 .put(&line.text, heat(share)),

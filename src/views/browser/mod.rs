@@ -166,11 +166,11 @@ impl Browser {
 fn opening_message(scene: Scene) -> Option<String> {
     let count = scene.sheets.groups.len();
     let opened = scene.sheets.groups[scene.busiest_group()].events[0];
-let which = match scene.profile.events[opened].origin {
-    Origin::Time(_) => "running and waiting together, one",
-    _ => "the busiest",
-};
-(count > 1).then(|| format!("Opened on {which} of {count} events; Tab shows the next."))
+    let which = match scene.profile.events[opened].origin {
+        Origin::Time(_) => "running and waiting together, one",
+        _ => "the busiest",
+    };
+    (count > 1).then(|| format!("Opened on {which} of {count} events; Tab shows the next."))
 }
 
 /// Browses a finished profile until the user leaves.

@@ -151,7 +151,8 @@ impl<'a> Grower<'a> {
             let code = self.scene.profile.code();
             (
                 percent,
-                TreeBuilder::new(self.hist, code, self.direction, Threshold::OfTotal(percent)),
+                TreeBuilder::new(self.hist, code, self.direction, Threshold::OfTotal(percent))
+                    .starting_at_owners(),
             )
         });
         builder.build(row)

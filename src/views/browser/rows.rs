@@ -50,9 +50,12 @@ impl List {
             let line = line_of(area, index + 1);
             let pen = &mut Pen::new(screen, line);
             match (place.line.checked_sub(1), self.line(scene, place.row)) {
-                (Some(branch), Some(row)) => {
-                    painter.branch(row, self.branches(scene, place.row)[branch], hidden_levels, pen)
-                }
+                (Some(branch), Some(row)) => painter.branch(
+                    row,
+                    self.branches(scene, place.row)[branch],
+                    hidden_levels,
+                    pen,
+                ),
                 (None, Some(row)) => painter.row(row, self.is_row_open(scene, row), pen),
                 (_, None) => {}
             }
@@ -170,10 +173,9 @@ impl<'a> Painter<'a> {
         pen.name(&frame_name(self.scene, branch.frame), tint(function));
         let dso = code.dso(function.dso).text();
         // The row, or a kernel function's colour, may already say where it is.
-let is_elsewhere = dso_of(self.scene, row) != Some(code.dso(function.dso)) && function.mode != CpuMode::Kernel;
-if branch.head.is_some() && is_elsewhere
-            && pen.room() >= display_width(&dso) + 2
-        {
+        let is_elsewhere = dso_of(self.scene, row) != Some(code.dso(function.dso))
+            && function.mode != CpuMode::Kernel;
+        if branch.head.is_some() && is_elsewhere && pen.room() >= display_width(&dso) + 2 {
             pen.skip(2).put(&dso, FAINT);
         }
     }

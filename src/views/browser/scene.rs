@@ -17,6 +17,7 @@ pub struct Sheets {
     pub(super) groups: Vec<EventGroup>,
     pub(super) layout: Layout,
     built: Vec<Built>,
+    notices: OnceLock<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -48,6 +49,7 @@ impl Sheets {
                 ..layout.clone()
             },
             groups,
+            notices: OnceLock::new(),
         }
     }
 }
@@ -112,6 +114,10 @@ impl<'a> Scene<'a> {
         })
     }
 
+    pub(super) fn notices(self) -> &'a [String] {
+        self.sheets.notices.get_or_init(|| self.profile.notices())
+    }
+
     /// Builds what the next keys may ask for, the likeliest first.
     pub(super) fn prepare(self, first: usize, has_ended: impl Fn() -> bool) {
         let count = self.sheets.groups.len();
@@ -132,6 +138,7 @@ impl<'a> Scene<'a> {
             if self.has_stacks() && !has_ended() {
                 self.flame(group);
             }
+            self.notices();
         }
     }
 }

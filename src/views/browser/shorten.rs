@@ -13,7 +13,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     }
     let fits = |text: &String| display_width(text) <= width;
     let name = &name.replace("{{closure}}", "{…}");
-let flat = without_arguments(name, 0);
+    let flat = without_arguments(name, 0);
     let shallow = without_paths(&without_arguments(name, 1), usize::MAX, 1);
     let by_paths = [(usize::MAX, usize::MAX), (usize::MAX, 1), (3, 1), (2, 1)];
     let mut shorter = by_paths
@@ -69,7 +69,8 @@ fn without_paths(name: &str, outer: usize, inner: usize) -> String {
     // Where each part of the present path begins in `text`, for each level of brackets.
     let mut paths: Vec<Vec<usize>> = Vec::new();
     let mut lost_outer = false;
-for (at, letter, depth) in nested(name) { paths.resize(depth + 1, vec![text.len()]);
+    for (at, letter, depth) in nested(name) {
+        paths.resize(depth + 1, vec![text.len()]);
         text.push(letter);
         let (starts, kept) = (&mut paths[depth], if depth == 0 { outer } else { inner });
         if text.ends_with("::") && !name[at + 1..].starts_with('{') {
@@ -84,13 +85,18 @@ for (at, letter, depth) in nested(name) { paths.resize(depth + 1, vec![text.len(
             lost_outer |= depth == 0;
         }
     }
-    if lost_outer { format!("…{text}") } else { text }
+    if lost_outer {
+        format!("…{text}")
+    } else {
+        text
+    }
 }
 
 /// Where even a type and its function do not fit, the function is what matters.
 fn last_parts(name: &str, width: usize) -> String {
-    let is_separator =
-        |&(at, _, depth): &(usize, char, usize)| depth == 0 && name[at..].starts_with("::") && !name[at..].starts_with("::{");
+    let is_separator = |&(at, _, depth): &(usize, char, usize)| {
+        depth == 0 && name[at..].starts_with("::") && !name[at..].starts_with("::{")
+    };
     let Some((at, ..)) = nested(name).filter(is_separator).last() else {
         return name.into();
     };
@@ -134,7 +140,11 @@ mod tests {
             (cpp, 40, "std::__detail::_Executor<…>::_M_dfs"),
             (cpp, 22, "…_Executor<…>::_M_dfs"),
             (cpp, 14, "…_Exe…::_M_dfs"),
-("app::walk::Walk::visit::{{closure}}::{{closure}}", 24, "…Walk::visit::{…}::{…}"),
+            (
+                "app::walk::Walk::visit::{{closure}}::{{closure}}",
+                24,
+                "…Walk::visit::{…}::{…}",
+            ),
             (rust, 40, "<Vec<Token> as Drop>::drop"),
             (rust, 24, "<Vec<…> as Drop>::drop"),
             (

@@ -114,7 +114,7 @@ impl Screen {
         other: Option<BorrowedFd>,
     ) -> io::Result<Option<Exit>> {
         let is_busy = browser.work(scene);
-        self.is_stale |= is_busy;
+        self.is_stale |= is_busy || !IS_TAKEN.load(Ordering::SeqCst);
         let has_keys = self.keyboard.is_terminal() && event::poll(Duration::ZERO)?;
         let wait = if is_busy || has_keys {
             Duration::ZERO

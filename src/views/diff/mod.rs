@@ -13,6 +13,9 @@ use crate::analysis::diff::{Change, Comparison, Row};
 use crate::views::text::{display_width, pad, write_right};
 use cells::{Cell, amount};
 
+/// A longer label does not widen every row.
+const WIDEST_COLUMN: usize = 256;
+
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     pub keys: Vec<SortKey>,
@@ -181,17 +184,11 @@ fn write_table(out: &mut dyn Write, comparison: &Comparison, layout: &Layout) ->
     for (width, (cell, _)) in widths.iter_mut().zip(&columns) {
         *width = cell.width().max(*width);
     }
-    for (index, width) in widths[columns.len()..].iter_mut().enumerate() {
-        // Nothing follows the last column, so only its first rows need to be measured.
-        let measured = if index + 1 == layout.keys.len() {
-            100
-        } else {
-            rows.len()
-        };
+    // Nothing follows the last column, so it needs no width.
+    for (index, width) in widths[columns.len()..].iter_mut().enumerate().rev().skip(1) {
         let labels = rows
             .iter()
-            .take(measured)
-            .map(|row| display_width(&row.labels[index]));
+            .map(|row| display_width(&row.labels[index]).min(WIDEST_COLUMN));
         *width = labels.fold(*width, usize::max);
     }
     let grid = Grid {
