@@ -11,6 +11,8 @@ use crate::base::parallel;
 use crate::profile::Profile;
 
 const PARALLEL_SORT_LINES: usize = 4096;
+/// Later events of a group break no ties, since sorting recurses once for each.
+const RANKED_EVENTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
@@ -140,9 +142,12 @@ impl Table {
         let keys = &self.hists[0].options.keys;
         for &field in fields {
             match field {
-                Field::Metric(metric) => {
-                    ranks.extend(hists.clone().map(|event| Rank::Metric(metric, event)))
-                }
+                Field::Metric(metric) => ranks.extend(
+                    hists
+                        .clone()
+                        .take(RANKED_EVENTS)
+                        .map(|event| Rank::Metric(metric, event)),
+                ),
                 Field::Key(key) => {
                     ranks.extend(keys.iter().position(|known| *known == key).map(Rank::Key))
                 }

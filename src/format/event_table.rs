@@ -7,6 +7,9 @@ use super::bytes::Words;
 use super::frame::{RawRecord, record_kind};
 use crate::base::Name;
 
+/// Every line of `script` is padded to the longest name, so one huge name must not count.
+const NAME_LIMIT: usize = 1024;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EventDescription {
     pub attr: Attr,
@@ -22,14 +25,17 @@ pub struct EventTable {
 }
 
 impl EventTable {
-    pub fn push(&mut self, event: EventDescription) {
+    pub fn push(&mut self, mut event: EventDescription) {
+        let name = event.name.take();
         let index = self.events.len() as u32;
         self.by_id.extend(event.ids.iter().map(|&id| (id, index)));
         self.events.push(event);
+        name.iter()
+            .for_each(|name| self.rename(index as usize, name));
     }
 
-    pub fn rename(&mut self, index: usize, name: Name) {
-        self.events[index].name = Some(name);
+    pub fn rename(&mut self, index: usize, name: &[u8]) {
+        self.events[index].name = Some(name[..name.len().min(NAME_LIMIT)].into());
     }
 
     #[inline]

@@ -197,15 +197,7 @@ impl Features {
                 })?;
             }
             feature::PMU_MAPPINGS => self.pmus = list(r, |r| Ok((r.u32()?, string(r)?)))?,
-            feature::GROUP_DESC => {
-                self.groups = list(r, |r| {
-                    Ok(Group {
-                        name: string(r)?,
-                        leader: r.u32()?,
-                        members: r.u32()?,
-                    })
-                })?;
-            }
+            feature::GROUP_DESC => self.groups = decode_groups(r)?,
             feature::SAMPLE_TIME => self.sample_times = Some((r.u64()?, r.u64()?)),
             feature::CLOCKID => self.clock_resolution_ns = Some(r.u64()?),
             feature::DIR_FORMAT => self.directory = Some(r.u64()?),
@@ -319,6 +311,22 @@ impl Features {
         }
         Some(())
     }
+}
+
+fn decode_groups(r: &mut Reader) -> Result<Vec<Group>, Malformed> {
+    let groups = list(r, |r| {
+        Ok(Group {
+            name: string(r)?,
+            leader: r.u32()?,
+            members: r.u32()?,
+        })
+    })?;
+    // Groups that overlapped could each list all the events.
+    let precedes = |a: &Group, b: &Group| a.leader.saturating_add(a.members.max(1)) <= b.leader;
+    groups
+        .is_sorted_by(precedes)
+        .then_some(groups)
+        .ok_or(Malformed)
 }
 
 fn decode_events(r: &mut Reader) -> Result<Vec<EventDescription>, Malformed> {

@@ -51,6 +51,22 @@ impl<'a> RawRecord<'a> {
     /// The record at the start of `bytes`, or `None` if it is not all there.
     #[inline]
     pub fn first(bytes: &'a [u8], endian: Endian) -> Result<Option<Self>, Malformed> {
+        Ok(Self::header(bytes, endian)?.and_then(|(kind, misc, size)| {
+            Some(Self {
+                kind,
+                misc,
+                bytes: bytes.get(..size)?,
+                endian,
+            })
+        }))
+    }
+
+    /// The type, `misc` and size at the start of `bytes`.
+    #[inline]
+    pub(super) fn header(
+        bytes: &[u8],
+        endian: Endian,
+    ) -> Result<Option<(u32, u16, usize)>, Malformed> {
         let Some(header) = bytes.first_chunk::<{ RawRecord::HEADER_SIZE }>() else {
             return Ok(None);
         };
@@ -60,12 +76,7 @@ impl<'a> RawRecord<'a> {
         if size < Self::HEADER_SIZE || !(1..1024).contains(&kind) {
             return Err(Malformed);
         }
-        Ok(bytes.get(..size).map(|bytes| Self {
-            kind,
-            misc,
-            bytes,
-            endian,
-        }))
+        Ok(Some((kind, misc, size)))
     }
 
     /// The records of a buffer, up to the first that is not whole.
@@ -101,13 +112,6 @@ impl<'a> RawRecord<'a> {
             record_kind::TRACING_DATA => self.body().u32().map_or(0, u64::from),
             _ => 0,
         }
-    }
-
-    /// Whether this could be a record that the kernel or perf wrote, rather than stray bytes.
-    pub fn is_plausible(&self) -> bool {
-        let whole_words = self.bytes.len().is_multiple_of(8);
-        record_kind::name(self.kind).is_some()
-            && (whole_words || self.kind >= record_kind::FIRST_USER)
     }
 
     /// The zstd bytes of a compressed record that `bytes` holds only the start of.

@@ -12,6 +12,8 @@ const OLD_MAGIC: &[u8] = b"PERFFILE";
 const LOCATOR_SIZE: usize = 16;
 /// The size of a header from before the feature bitmap.
 const FEATURELESS_SIZE: u64 = 72;
+/// How far from the end of a file a lost table of features is looked for.
+const FEATURES_REACH: usize = 32 << 20;
 
 /// A range of the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -136,6 +138,9 @@ impl Header {
 
 impl FileHeader {
     pub const SIZE: usize = 104;
+    /// Where the header says where the events are, and where the records are.
+    pub const ATTRS_FIELD: u64 = 16;
+    pub const DATA_FIELD: u64 = 40;
 
     fn decode(r: &mut Reader, size: u64) -> Result<Self, Malformed> {
         let (attr_size, attrs, data) = (r.u64()?, Section::decode(r)?, Section::decode(r)?);
@@ -236,7 +241,8 @@ impl FileHeader {
     pub fn events(&self, file: &[u8]) -> Result<Vec<EventDescription>, HeaderError> {
         let stride = usize::try_from(self.attr_size).unwrap_or(0);
         let entries = self.attrs.of(file).ok_or(HeaderError::Cut)?;
-        if stride < Attr::OLDEST_SIZE + LOCATOR_SIZE || entries.len() < stride {
+        let is_whole = !entries.is_empty() && entries.len().is_multiple_of(stride);
+        if stride < Attr::OLDEST_SIZE + LOCATOR_SIZE || !is_whole {
             return Err(HeaderError::BadEvents);
         }
         // Id lists do not overlap, so together they fit in the file.
@@ -261,17 +267,39 @@ impl FileHeader {
             .ok_or(HeaderError::BadEvents)
     }
 
-    /// Each feature's number and payload; `None` where the payload is not in the file.
+    /// Whether this header's table of features starts at `at`: its payloads follow it without a gap.
+    pub fn has_feature_table_at(&self, file: &[u8], at: usize) -> bool {
+        let first = Words::new(&file[at..], self.endian).get(0).unwrap_or(0);
+        // perf leaves room for the features that it then fails to write.
+        let sizes = (LOCATOR_SIZE * self.features.len()) as u64..=(LOCATOR_SIZE * 256) as u64;
+        if self.features.is_empty() || !sizes.contains(&first.wrapping_sub(at as u64)) {
+            return false;
+        }
+        let (r, mut next) = (&mut Reader::new(&file[at..], self.endian), first);
+        self.features.iter().all(|_| {
+            Section::decode(r).is_ok_and(|section| {
+                std::mem::replace(&mut next, section.end()) == section.offset
+                    && section.of(file).is_some()
+            })
+        })
+    }
+
+    /// Searches the end of the file for the table of features.
+    pub fn find_feature_table(&self, file: &[u8]) -> Option<usize> {
+        self.features.first()?;
+        let start = file.len().saturating_sub(FEATURES_REACH).max(Self::SIZE);
+        (start..file.len()).find(|&at| self.has_feature_table_at(file, at))
+    }
+
+    /// Each feature's number and payload; `None` where the payload is not in the file after the data.
     pub fn feature_sections<'a>(&self, file: &'a [u8]) -> Vec<(u8, Option<&'a [u8]>)> {
-        let table = usize::try_from(self.data.end())
-            .ok()
-            .and_then(|end| file.get(end..));
+        let end = self.data.end();
+        let table = usize::try_from(end).ok().and_then(|end| file.get(end..));
         let r = &mut Reader::new(table.unwrap_or_default(), self.endian);
         let payload = |&number| {
-            (
-                number,
-                Section::decode(r).ok().and_then(|section| section.of(file)),
-            )
+            let section = Section::decode(r).ok();
+            let section = section.filter(|section| section.offset > end);
+            (number, section.and_then(|section| section.of(file)))
         };
         self.features.iter().map(payload).collect()
     }

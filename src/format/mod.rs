@@ -9,6 +9,7 @@ mod bytes;
 mod callchain;
 mod data_source;
 mod event_table;
+mod extent;
 mod features;
 mod frame;
 mod header;
@@ -24,6 +25,7 @@ pub use bytes::{Endian, Malformed, Reader, Words, Writer, until_nul};
 pub use callchain::{Callchain, Run};
 pub use data_source::MemoryFact;
 pub use event_table::{EventDescription, EventTable};
+pub use extent::Extent;
 pub use features::{
     ClockReference, Compression, CpuCounts, Features, Group, NumaNode, Topology, feature,
 };

@@ -18,6 +18,9 @@ const KSYMBOL_UNREGISTER: u16 = 1;
 const UPDATE_NAME: u64 = 2;
 /// In the byte after a zero build-id length: the 20 bytes are a content hash.
 const CONTENT_IDENTITY: u8 = 1;
+/// Names are repeated on every line of output, so they are cut well above the kernel's own limits.
+const COMM_LIMIT: usize = 256;
+const PATH_LIMIT: usize = 8192;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
@@ -150,6 +153,10 @@ impl FileId {
     };
 }
 
+fn text<'a>(r: &Reader<'a>, limit: usize) -> &'a [u8] {
+    until_nul(&r.rest()[..r.rest().len().min(limit)])
+}
+
 impl<'a> Record<'a> {
     pub fn decode(raw: RawRecord<'a>) -> Result<Self, Malformed> {
         let r = &mut raw.body();
@@ -163,7 +170,7 @@ impl<'a> Record<'a> {
             kind::COMM => Self::Comm {
                 pid: r.u32()?,
                 tid: r.u32()?,
-                comm: until_nul(r.rest()),
+                comm: text(r, COMM_LIMIT),
                 exec: raw.flag(MISC_A),
             },
             kind::FORK => Self::Fork {
@@ -198,11 +205,11 @@ impl<'a> Record<'a> {
                 len: r.u32()?,
                 kind: r.u16()?,
                 unregister: r.u16()? & KSYMBOL_UNREGISTER != 0,
-                name: until_nul(r.rest()),
+                name: text(r, PATH_LIMIT),
             },
             kind::CGROUP => Self::Cgroup {
                 id: r.u64()?,
-                path: until_nul(r.rest()),
+                path: text(r, PATH_LIMIT),
             },
             kind::CALLCHAIN_DEFERRED => {
                 let (cookie, count) = (r.u64()?, r.u64()?);
@@ -392,7 +399,7 @@ impl<'a> Mmap<'a> {
                     flags: r.u32()?,
                 }),
             },
-            path: until_nul(r.rest()),
+            path: text(r, PATH_LIMIT),
         })
     }
 

@@ -106,14 +106,18 @@ impl SampleId {
             return Ok(id);
         }
         let r = &mut raw.body();
-        let len = 8 * (attr.sample_type & Self::TRAILER).count_ones() as usize;
-        r.take(r.rest().len().checked_sub(len).ok_or(Malformed)?)?;
+        let body = r.rest().len().checked_sub(Self::trailer_len(attr));
+        r.take(body.ok_or(Malformed)?)?;
         id.read_task_and_time(r, attr)?;
         id.read_ids_and_cpu(r, attr)?;
         if attr.samples(bit::IDENTIFIER) {
             id.id = r.u64()?;
         }
         Ok(id)
+    }
+
+    pub(super) fn trailer_len(attr: &Attr) -> usize {
+        8 * (attr.sample_type & Self::TRAILER).count_ones() as usize
     }
 
     /// Reads only the start of a sample: its pid, tid and time.
@@ -172,9 +176,26 @@ impl SampleId {
 }
 
 impl<'a> Sample<'a> {
+    /// The fields of one word each that come first.
+    const HEAD: u64 = SampleId::TRAILER | bit::IP | bit::ADDR | bit::PERIOD;
     /// The fields that come after the callchain.
-    const TAIL: u64 =
-        !(SampleId::TRAILER | bit::IP | bit::ADDR | bit::PERIOD | bit::READ | bit::CALLCHAIN);
+    const TAIL: u64 = !(Self::HEAD | bit::READ | bit::CALLCHAIN);
+
+    /// How much of the record its fields take.
+    #[inline]
+    pub(super) fn measure(raw: RawRecord<'a>, attr: &Attr) -> Result<usize, Malformed> {
+        let r = &mut raw.body();
+        r.words((attr.sample_type & Self::HEAD).count_ones().into())?;
+        if attr.samples(bit::READ) {
+            ReadValues::decode(r, attr.read_format)?;
+        }
+        let frames = word_if(r, attr, bit::CALLCHAIN)?;
+        r.words(frames)?;
+        if attr.samples(Self::TAIL) {
+            Self::default().decode_tail(r, attr)?;
+        }
+        Ok(raw.bytes.len() - r.rest().len())
+    }
 
     pub fn decode(raw: RawRecord<'a>, attr: &Attr) -> Result<Self, Malformed> {
         let mut sample = Self::default();

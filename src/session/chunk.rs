@@ -31,6 +31,7 @@ pub struct Chunk {
     /// The position of its first record.
     pub(super) position: u64,
     /// Where it starts in the input, for messages.
+    pub(super) part: Option<u32>,
     pub(super) offset: u64,
     /// The times of its earliest and latest records.
     pub(super) first_time: u64,

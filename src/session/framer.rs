@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::recording::DamageKind;
+use super::recording::{DamageKind, Recording};
 use super::scanner::{Origin, Scanner};
-use crate::format::{Endian, RawRecord, Record, record_kind};
+use crate::format::{Extent, RawRecord, Record, record_kind};
 use crate::sys::mapped::Mapped;
 
 /// Tracepoint formats take a few KiB each, but old files also hold all of kallsyms.
 const TRACING_DATA_LIMIT: u64 = 256 << 20;
 /// Recordings compress 5 to 500 times.
 const EXPANSION_LIMIT: u64 = 4096;
-const EXPANSION_ALLOWANCE: u64 = 64 << 20;
+const EXPANSION_ALLOWANCE: u64 = 8 << 20;
+/// More than the two largest records, which is as far as [`resumes`] looks.
 const INFLATE_STEP: usize = 256 << 10;
-/// How many records in a row must look right before we trust an offset again.
-const RESYNC_RUN: usize = 4;
 
 /// The state of one stream of records.
 #[derive(Default)]
@@ -25,103 +24,158 @@ pub(super) struct Framer {
     /// What is left of a payload outside its record, and whether it is tracing data.
     payload: Option<(u64, bool)>,
     lost_step: bool,
-    inflater: Option<Inflater>,
+    inflater: Option<Box<Inflater>>,
+}
+
+/// Where the bytes that a framer is fed lie.
+#[derive(Clone, Copy)]
+pub(super) enum Place<'a> {
+    File(&'a Arc<Mapped>, u64),
+    Stream(u64),
+    /// They were expanded from the compressed record at this offset.
+    Expanded(u64),
 }
 
 struct Inflater {
-    /// `None` once the stream has proved corrupt.
+    /// `None` once the stream has proved corrupt: all that follows depends on that part.
     decoder: Option<Decoder<'static>>,
+    framer: Framer,
     buffer: Vec<u8>,
     /// The start of `buffer` holds the part of a record that straddles two pieces.
     filled: usize,
     allowance: u64,
+    /// The offset of the latest piece.
+    offset: u64,
+}
+
+impl<'a> Place<'a> {
+    #[inline]
+    fn origin(self, used: usize) -> Origin<'a> {
+        let (file, offset) = match self {
+            Self::File(file, offset) => (Some(file), offset + used as u64),
+            Self::Stream(offset) => (None, offset + used as u64),
+            Self::Expanded(offset) => (None, offset),
+        };
+        Origin { file, offset }
+    }
 }
 
 impl Framer {
-    /// Scans whole records from the start of `bytes`, which lie at `offset` of the input, until
-    /// `pause` says so. Returns the length used. `last` says that no more bytes will follow.
+    /// Scans whole records from the start of `bytes`, and returns the length used. In a file, it
+    /// pauses when a window is full. `last` says that no more bytes will follow.
     pub fn feed(
         &mut self,
         scanner: &mut Scanner,
         bytes: &[u8],
-        (file, offset): (Option<&Arc<Mapped>>, u64),
+        place: Place,
         last: bool,
-        pause: impl Fn(&Scanner) -> bool,
     ) -> io::Result<usize> {
         let endian = scanner.recording.endian;
         let mut used = 0;
+        // The latest of perf's own records, whose sizes cannot be checked, and how far damage reaches.
+        let (mut unchecked, mut searched) = (0..0, 0);
         while used < bytes.len() {
-            let (rest, offset) = (&bytes[used..], offset + used as u64);
+            let (rest, origin) = (&bytes[used..], place.origin(used));
             if self.payload.is_some() {
                 used += self.take_payload(scanner, rest);
                 continue;
             }
             if self.lost_step {
-                match starts_records(rest, endian) {
-                    Some(false) => used += 1,
-                    None if !last => break,
-                    None => used += 1,
+                match resumes(rest, &scanner.recording, last) {
                     Some(true) => self.lost_step = false,
+                    Some(false) => used += 1,
+                    None => break,
                 }
                 continue;
             }
-            let raw = match RawRecord::first(rest, endian) {
-                Ok(Some(raw)) => raw,
+            let found = match RawRecord::first(rest, endian) {
+                Ok(Some(raw)) => match raw.extent(rest, &scanner.recording.events) {
+                    Extent::Whole => Ok(raw),
+                    Extent::Short => Err(DamageKind::BadRecord),
+                    Extent::Swallowing(len) => {
+                        accept_trimmed(scanner, raw, len, origin.offset)?;
+                        used += len;
+                        continue;
+                    }
+                },
                 Ok(None) if !last => break,
-                outcome => {
-                    let kind = if outcome.is_ok() {
-                        DamageKind::Cut
-                    } else {
-                        DamageKind::BadRecord
-                    };
-                    scanner.note_damage(offset, kind);
-                    self.salvage_compressed(scanner, rest, offset)?;
-                    self.lost_step = true;
-                    used += 1;
-                    continue;
-                }
+                Ok(None) => Err(DamageKind::Cut),
+                Err(_) => Err(DamageKind::BadRecord),
             };
-            used += raw.bytes.len();
-            if raw.kind < record_kind::FIRST_USER {
-                scanner.accept(raw, Origin { file, offset })?;
-            } else {
-                self.accept_user_record(scanner, raw, Origin { file, offset })?;
-                if pause(scanner) {
-                    break;
+            match found {
+                Ok(raw) if raw.kind < record_kind::FIRST_USER => {
+                    used += raw.bytes.len();
+                    scanner.accept(raw, origin)?;
+                }
+                Ok(raw) => {
+                    unchecked = used + RawRecord::HEADER_SIZE..used + raw.bytes.len();
+                    used = unchecked.end;
+                    let room = last.then_some((bytes.len() - used) as u64);
+                    self.accept_user_record(scanner, raw, (place, origin), room)?;
+                    if origin.file.is_some() && scanner.has_full_window() {
+                        break;
+                    }
+                }
+                Err(kind) => {
+                    scanner.note_damage(origin.offset, kind);
+                    // A compressed record that is cut may still hold whole zstd blocks.
+                    if let Some(piece) = RawRecord::cut_compressed_piece(rest, endian) {
+                        self.inflate(scanner, piece, place, origin.offset)?;
+                    }
+                    let may_be_too_long = kind == DamageKind::BadRecord
+                        && unchecked.end == used
+                        && unchecked.start > searched;
+                    searched = searched.max(used);
+                    used = if may_be_too_long {
+                        unchecked.start
+                    } else {
+                        used + 1
+                    };
+                    self.lost_step = true;
                 }
             }
         }
         Ok(used)
     }
 
-    /// Notes damage if the stream has ended inside something.
-    pub fn finish(&self, scanner: &mut Scanner, offset: u64) {
-        if self.payload.is_some()
-            || self
-                .inflater
-                .as_ref()
-                .is_some_and(|inflater| inflater.filled > 0)
-        {
+    /// Ends the stream at `offset`, and notes damage if that is inside something.
+    pub fn finish(&mut self, scanner: &mut Scanner, offset: u64) -> io::Result<()> {
+        if self.payload.is_some() {
             scanner.note_damage(offset, DamageKind::Cut);
+        }
+        match &mut self.inflater {
+            Some(inflater) => inflater.scan(scanner, true),
+            None => Ok(()),
         }
     }
 
+    /// `room` is how many bytes follow the record, if that is known.
     fn accept_user_record(
         &mut self,
         scanner: &mut Scanner,
         raw: RawRecord,
-        origin: Origin,
+        (place, origin): (Place, Origin),
+        room: Option<u64>,
     ) -> io::Result<()> {
         if matches!(raw.kind, record_kind::COMPRESSED | record_kind::COMPRESSED2) {
             scanner.count(raw.kind);
             return match Record::decode(raw) {
-                Ok(Record::Compressed(piece)) => self.inflate(scanner, piece, origin.offset),
+                Ok(Record::Compressed(piece)) => self.inflate(scanner, piece, place, origin.offset),
                 _ => Ok(scanner.note_damage(origin.offset, DamageKind::BadCompression)),
             };
         }
-        if let len @ 1.. = raw.payload_len() {
-            let tracing = raw.kind == record_kind::TRACING_DATA && len <= TRACING_DATA_LIMIT;
-            if tracing {
+        let len = raw.payload_len();
+        if room.is_some_and(|room| len > room) {
+            // If it is the length that is wrong, records follow.
+            scanner.note_damage(origin.offset, DamageKind::Cut);
+            self.lost_step = true;
+        } else if len > 0 {
+            let tracing = raw.kind == record_kind::TRACING_DATA;
+            if tracing && len > TRACING_DATA_LIMIT {
+                scanner.note_damage(origin.offset, DamageKind::BadRecord);
+                self.lost_step = true;
+                return Ok(());
+            } else if tracing {
                 scanner.recording.features.tracing_data = Some(Vec::new());
             }
             self.payload = Some((len, tracing));
@@ -140,84 +194,106 @@ impl Framer {
         len as usize
     }
 
-    /// A compressed record that is cut may still hold whole zstd blocks.
-    fn salvage_compressed(
+    fn inflate(
         &mut self,
         scanner: &mut Scanner,
-        rest: &[u8],
+        piece: &[u8],
+        place: Place,
         offset: u64,
     ) -> io::Result<()> {
-        match RawRecord::cut_compressed_piece(rest, scanner.recording.endian) {
-            Some(piece) => self.inflate(scanner, piece, offset),
-            None => Ok(()),
-        }
+        let inflater = match (&mut self.inflater, place) {
+            // Nothing compresses twice.
+            (_, Place::Expanded(_)) => {
+                return Ok(scanner.note_damage(offset, DamageKind::BadRecord));
+            }
+            (Some(inflater), _) => inflater,
+            (vacant, _) => vacant.insert(Box::new(Inflater::new()?)),
+        };
+        inflater.offset = offset;
+        inflater.expand(scanner, piece)
+    }
+}
+
+impl Inflater {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            decoder: Some(Decoder::new()?),
+            framer: Framer::default(),
+            buffer: vec![0; INFLATE_STEP],
+            filled: 0,
+            allowance: EXPANSION_ALLOWANCE,
+            offset: 0,
+        })
     }
 
-    fn inflate(&mut self, scanner: &mut Scanner, mut piece: &[u8], offset: u64) -> io::Result<()> {
-        let inflater = match &mut self.inflater {
-            Some(inflater) => inflater,
-            None => self.inflater.insert(Inflater {
-                decoder: Some(Decoder::new()?),
-                buffer: vec![0; INFLATE_STEP],
-                filled: 0,
-                allowance: EXPANSION_ALLOWANCE,
-            }),
-        };
-        inflater.allowance += piece.len() as u64 * EXPANSION_LIMIT;
-        while let Some(decoder) = &mut inflater.decoder {
-            let room = &mut inflater.buffer[inflater.filled..];
+    fn expand(&mut self, scanner: &mut Scanner, mut piece: &[u8]) -> io::Result<()> {
+        self.allowance += piece.len() as u64 * EXPANSION_LIMIT;
+        while let Some(decoder) = &mut self.decoder {
+            let room = &mut self.buffer[self.filled..];
             let Ok(step) = decoder.run_on_buffers(piece, room) else {
-                inflater.give_up(scanner, offset);
+                self.decoder = None;
+                scanner.note_damage(self.offset, DamageKind::BadCompression);
                 break;
             };
             let drained = step.bytes_written < room.len();
             piece = &piece[step.bytes_read..];
-            inflater.filled += step.bytes_written;
-            inflater.allowance = inflater.allowance.checked_sub(step.bytes_written as u64).ok_or_else(|| {
-                io::Error::other(format!("its compressed data expands more than {EXPANSION_LIMIT} times, which no real recording does"))
-            })?;
-            inflater.scan(scanner, offset)?;
+            self.filled += step.bytes_written;
+            let left = self.allowance.checked_sub(step.bytes_written as u64);
+            self.allowance = left.ok_or_else(too_compressed)?;
+            self.scan(scanner, false)?;
             if piece.is_empty() && drained {
                 break;
             }
         }
         Ok(())
     }
-}
 
-impl Inflater {
-    fn scan(&mut self, scanner: &mut Scanner, offset: u64) -> io::Result<()> {
-        let mut used = 0;
-        loop {
-            match RawRecord::first(&self.buffer[used..self.filled], scanner.recording.endian) {
-                Ok(Some(raw)) => {
-                    scanner.accept(raw, Origin { file: None, offset })?;
-                    used += raw.bytes.len();
-                }
-                Ok(None) => break,
-                Err(_) => return Ok(self.give_up(scanner, offset)),
-            }
-        }
+    fn scan(&mut self, scanner: &mut Scanner, last: bool) -> io::Result<()> {
+        let (bytes, place) = (&self.buffer[..self.filled], Place::Expanded(self.offset));
+        let used = self.framer.feed(scanner, bytes, place, last)?;
         self.buffer.copy_within(used..self.filled, 0);
         self.filled -= used;
-        Ok(())
-    }
-
-    /// Everything later in a zstd stream depends on the part that is corrupt.
-    fn give_up(&mut self, scanner: &mut Scanner, offset: u64) {
-        (self.decoder, self.filled) = (None, 0);
-        scanner.note_damage(offset, DamageKind::BadCompression);
+        match last {
+            true => self.framer.finish(scanner, self.offset),
+            false => Ok(()),
+        }
     }
 }
 
-/// Whether records start here, or `None` if that depends on bytes yet to come.
-fn starts_records(mut bytes: &[u8], endian: Endian) -> Option<bool> {
-    for seen in 0..RESYNC_RUN {
-        match RawRecord::first(bytes, endian) {
-            Ok(Some(raw)) if raw.is_plausible() => bytes = &bytes[raw.bytes.len()..],
-            Ok(None) => return (seen > 0 && bytes.is_empty()).then_some(true),
-            _ => return Some(false),
-        }
+fn too_compressed() -> io::Error {
+    io::Error::other(format!(
+        "its compressed data expands more than {EXPANSION_LIMIT} times, which no real recording \
+         does; record again without -z"
+    ))
+}
+
+/// Accepts a copy of a record, with its size put right.
+#[cold]
+fn accept_trimmed(
+    scanner: &mut Scanner,
+    raw: RawRecord,
+    len: usize,
+    offset: u64,
+) -> io::Result<()> {
+    scanner.note_damage(offset, DamageKind::BadRecord);
+    let bytes = &raw.trimmed(len);
+    scanner.accept(RawRecord { bytes, ..raw }, Origin { file: None, offset })
+}
+
+/// Whether records start here: a sound one, then a header or the end. `None` if that depends on
+/// bytes yet to come.
+fn resumes(bytes: &[u8], recording: &Recording, last: bool) -> Option<bool> {
+    let endian = recording.endian;
+    if bytes.len() >= RawRecord::HEADER_SIZE && !RawRecord::starts_plausibly(bytes, endian) {
+        return Some(false);
     }
-    Some(true)
+    let Ok(Some(raw)) = RawRecord::first(bytes, endian) else {
+        return last.then_some(false);
+    };
+    let after = &bytes[raw.bytes.len()..];
+    let is_followed = match after.len() < RawRecord::HEADER_SIZE {
+        true => last.then_some(true)?,
+        false => RawRecord::starts_plausibly(after, endian),
+    };
+    Some(is_followed && raw.extent(bytes, &recording.events) == Extent::Whole)
 }

@@ -39,6 +39,10 @@ impl Session {
         let mut counters = chunk.counters.clone();
         let (mut sample, mut decoded_for) = (Sample::default(), 0);
         let mut next = chunk.position;
+        let damaged = |position, kind| {
+            let (part, offset) = (chunk.part, chunk.offset_of(position));
+            self.note_damage(Damage { part, offset, kind });
+        };
         for raw in RawRecord::all(&bytes, recording.endian) {
             let position = next;
             next += raw.bytes.len() as u64;
@@ -66,10 +70,7 @@ impl Session {
                 sample = Sample::default();
             }
             if sample.decode_over(raw, attr).is_err() {
-                self.note_damage(Damage {
-                    offset: chunk.offset_of(position),
-                    kind: DamageKind::BadRecord,
-                });
+                damaged(position, DamageKind::BadRecord);
                 continue;
             }
             let moment = moment(sample.id.time);
@@ -108,6 +109,10 @@ impl Session {
                     );
                 }
             }
+        }
+        // The file has changed since the scan.
+        if next < chunk.position + bytes.len() as u64 {
+            damaged(next, DamageKind::Cut);
         }
         chunk.release();
         Ok(())

@@ -11,6 +11,7 @@ mod items;
 mod objects;
 mod recording;
 mod scanner;
+mod sections;
 mod source;
 mod timeline;
 
@@ -252,13 +253,14 @@ impl Session {
             .damage_found_by_workers
             .get_mut()
             .unwrap_or_else(PoisonError::into_inner);
-        let shrank = self.files.iter().any(|file| file.shrank());
-        let shrank = shrank.then_some(Damage {
-            offset: 0,
-            kind: DamageKind::Cut,
-        });
-        for damage in found.take().into_iter().chain(shrank) {
-            self.scanner.recording.tally.note_damage(damage);
+        let tally = &mut self.scanner.recording.tally;
+        found
+            .take()
+            .into_iter()
+            .for_each(|damage| tally.note_damage(damage));
+        // Zeros past a new end nearly always show as a bad record, whose offset says more.
+        if let (None, Some(file)) = (tally.damage, self.files.iter().find(|file| file.shrank())) {
+            self.scanner.note_damage(file.len() as u64, DamageKind::Cut);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::Arch;
 use crate::format::{
-    Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId,
+    Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId, record_kind,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -45,18 +45,24 @@ pub struct Tally {
     pub off_cpu: bool,
     /// When our recorder paused or ended sampling.
     pub stops: Vec<u64>,
+    /// The header lists a table of build-ids that could not be read.
+    pub lost_build_ids: bool,
     /// The first damage found.
     pub damage: Option<Damage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Damage {
+    /// The number of the `data.N` file of a `--threads` directory that it is in.
+    pub part: Option<u32>,
     pub offset: u64,
     pub kind: DamageKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum DamageKind {
+    #[error("its compressed data is corrupt, and what follows cannot be expanded")]
+    BadCompression,
     #[error("it is cut short")]
     Cut,
     #[error("its recorder did not finish it")]
@@ -65,8 +71,8 @@ pub enum DamageKind {
     BadRecord,
     #[error("a sample belongs to no event")]
     Stray,
-    #[error("its compressed data is corrupt")]
-    BadCompression,
+    #[error("its header is corrupt")]
+    BadHeader,
     #[error("its description of the machine and its build-ids is missing or corrupt")]
     BadFeatures,
 }
@@ -87,6 +93,11 @@ impl Recording {
             .any(|event| event.attr.has(Flag::ContextSwitch))
     }
 
+    pub(super) fn note_damage(&mut self, offset: u64, kind: DamageKind) {
+        let part = None;
+        self.tally.note_damage(Damage { part, offset, kind });
+    }
+
     /// Who, when and where, for a record other than a sample.
     pub fn trailer_of(&self, raw: RawRecord) -> Result<SampleId, Malformed> {
         // A wrong id on a side-band record is no reason to lose a mapping.
@@ -100,9 +111,16 @@ impl Recording {
     pub fn notices(&self) -> Vec<String> {
         let (name, tally) = (&self.name, &self.tally);
         let mut notices = Vec::new();
-        if let Some(Damage { offset, kind }) = tally.damage {
+        if let Some(Damage { part, offset, kind }) = tally.damage {
+            let part = part.map_or(String::new(), |number| format!("/data.{number}"));
+            let unproven = match tally.lost_build_ids {
+                true => {
+                    " Its build-ids are lost, so names are right only for files that are unchanged."
+                }
+                false => "",
+            };
             notices.push(format!(
-                "Warning: {name} is damaged at offset {offset}: {kind}. Every whole record was used; copy or record it again for the rest."
+                "Warning: {name}{part} is damaged at offset {offset}: {kind}. Every whole record was used; copy or record it again for the rest.{unproven}"
             ));
         } else if tally.unfinished {
             notices.push(format!(
@@ -125,6 +143,13 @@ impl Recording {
             notices.push(format!(
                 "{} bytes of hardware trace (AUX data) were skipped; 'perf inject --itrace' turns them into samples.",
                 tally.aux_bytes
+            ));
+        }
+        let kinds = tally.records.iter();
+        let unknown = kinds.filter(|(kind, _)| record_kind::name(**kind).is_none());
+        if let count @ 1.. = unknown.map(|(_, count)| count).sum::<u64>() {
+            notices.push(format!(
+                "{count} records of unknown types were skipped; {name} is from a newer perf, or corrupt."
             ));
         }
         if !self.events.is_unambiguous() {

@@ -21,6 +21,10 @@ use crate::sys::mapped::Mapped;
 
 /// Beyond this, waiting chunks go to disk.
 const HELD_LIMIT: usize = 48 << 20;
+/// How much expanded or piped data makes a window.
+const WINDOW_LEN: usize = 16 << 20;
+/// Ten times the tracepoints of a large kernel.
+const EVENT_LIMIT: usize = 1 << 16;
 
 /// Where a record came from.
 #[derive(Clone, Copy)]
@@ -40,8 +44,10 @@ pub(super) struct Scanner {
     pub holds_all: bool,
     /// Whether records are ordered by time, rather than by position.
     pub timed: bool,
+    /// See [`Damage::part`].
+    pub part: Option<u32>,
     /// Bytes of owned chunks, held or spilled, since the last window.
-    pub fresh_len: usize,
+    fresh_len: usize,
     position: u64,
     newest: u64,
     newest_at_marker: u64,
@@ -59,7 +65,12 @@ pub(super) fn counter_key(attr: &Attr, id: u64, tid: u32) -> CounterKey {
 }
 
 impl Scanner {
-    pub fn add_event(&mut self, event: EventDescription) {
+    pub fn add_event(&mut self, event: EventDescription) -> io::Result<()> {
+        if self.recording.events.len() == EVENT_LIMIT {
+            return Err(io::Error::other(format!(
+                "it lists more than {EVENT_LIMIT} events, which no real recording does; record again"
+            )));
+        }
         let attr = &event.attr;
         let timed = attr.has(Flag::SampleIdAll) && attr.samples(sample_bit::TIME);
         self.timed |= timed;
@@ -67,10 +78,17 @@ impl Scanner {
         self.holds_all |= attr.has(Flag::DeferCallchain) || attr.has(Flag::WriteBackward);
         self.recording.events.push(event);
         self.recording.tally.samples.push(0);
+        Ok(())
     }
 
     /// Acts on the features that say something about events or objects.
     pub fn adopt_features(&mut self) {
+        self.adopt_event_names();
+        self.adopt_build_ids(0);
+        self.adopt_arch();
+    }
+
+    fn adopt_event_names(&mut self) {
         let Recording {
             events, features, ..
         } = &mut self.recording;
@@ -78,20 +96,32 @@ impl Scanner {
             let by_id = described.ids.first().and_then(|&id| events.with_id(id));
             let index = by_id.or((index < events.len()).then_some(index));
             if let (Some(index), Some(name)) = (index, &described.name) {
-                events.rename(index, name.clone());
+                events.rename(index, name);
             }
         }
-        features
-            .build_ids
-            .iter()
-            .for_each(|entry| self.timeline.objects.list_build_id(entry));
-        if features.arch.is_some() {
+    }
+
+    fn adopt_build_ids(&mut self, known: usize) {
+        for entry in &self.recording.features.build_ids[known..] {
+            self.timeline.objects.list_build_id(entry);
+        }
+    }
+
+    fn adopt_arch(&mut self) {
+        if self.recording.features.arch.is_some() {
             self.timeline.set_arch(self.recording.arch());
         }
     }
 
     pub fn note_damage(&mut self, offset: u64, kind: DamageKind) {
-        self.recording.tally.note_damage(Damage { offset, kind });
+        let part = self.part;
+        self.recording
+            .tally
+            .note_damage(Damage { part, offset, kind });
+    }
+
+    pub fn has_full_window(&self) -> bool {
+        self.fresh_len >= WINDOW_LEN
     }
 
     #[inline]
@@ -102,6 +132,7 @@ impl Scanner {
         }
         let accepted = match raw.kind {
             record_kind::SAMPLE => self.accept_sample(raw, origin),
+            record_kind::ATTR => self.accept_event(raw)?,
             _ => self.accept_other(raw),
         };
         if accepted.is_err() {
@@ -137,6 +168,7 @@ impl Scanner {
             storage,
             records: 1,
             position: self.position,
+            part: self.part,
             offset: origin.offset,
             first_time: u64::MAX,
             last_time: 0,
@@ -205,6 +237,15 @@ impl Scanner {
         *self.recording.tally.records.entry(kind).or_default() += 1;
     }
 
+    fn accept_event(&mut self, raw: RawRecord) -> io::Result<Result<(), Malformed>> {
+        self.count(raw.kind);
+        let Ok(Record::Attr { attr, ids }) = Record::decode(raw) else {
+            return Ok(Err(Malformed));
+        };
+        let (ids, name) = (ids.iter().collect(), None);
+        self.add_event(EventDescription { attr, ids, name }).map(Ok)
+    }
+
     fn accept_other(&mut self, raw: RawRecord) -> Result<(), Malformed> {
         self.count(raw.kind);
         let record = Record::decode(raw)?;
@@ -239,31 +280,24 @@ impl Scanner {
                 self.deferred
                     .insert((id.tid, cookie), frames.as_bytes().into());
             }
-            Record::Attr { attr, ids } => {
-                self.add_event(EventDescription {
-                    attr,
-                    ids: ids.iter().collect(),
-                    name: None,
-                });
-            }
             Record::EventName { id, name } => {
                 events
                     .with_id(id)
                     .into_iter()
-                    .for_each(|index| events.rename(index, name.into()));
+                    .for_each(|index| events.rename(index, name));
             }
             Record::BuildId(entry) => features.build_ids.push(entry),
             Record::Feature { number, payload } => {
                 let number = u8::try_from(number).map_err(|_| Malformed)?;
+                let known = features.build_ids.len();
                 // Each perf ends the list with an empty feature, and pads payloads with zeros.
                 if payload.iter().any(|&byte| byte != 0) || number == feature::BRANCH_STACK {
                     features.decode(number, payload, raw.endian)?;
-                }
-                if matches!(
-                    number,
-                    feature::EVENT_DESC | feature::ARCH | feature::BUILD_ID
-                ) {
-                    self.adopt_features();
+                    match number {
+                        feature::EVENT_DESC => self.adopt_event_names(),
+                        feature::BUILD_ID => self.adopt_build_ids(known),
+                        _ => self.adopt_arch(),
+                    }
                 }
             }
             Record::FinishedRound if !self.holds_all => {

@@ -9,15 +9,12 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::Cause;
-use super::framer::Framer;
-use super::recording::{Damage, DamageKind, Recording};
+use super::framer::{Framer, Place};
 use super::scanner::Scanner;
-use crate::format::{FileHeader, Header, HeaderError};
+use super::{Cause, sections};
+use crate::format::{Header, HeaderError};
 use crate::sys::mapped::Mapped;
 
-/// How much expanded or piped data makes a window.
-const WINDOW_LEN: usize = 16 << 20;
 /// Room for the run of largest records that finding the way back after damage looks at.
 const STREAM_BUFFER: usize = 512 << 10;
 /// A recorder advances its header a few times a second, so a second try nearly always holds.
@@ -25,6 +22,8 @@ const OPEN_TRIES: usize = 8;
 
 /// One run of records, with its own zstd stream.
 pub(super) struct Source {
+    /// The number of a `data.N` file.
+    part: Option<u32>,
     framer: Framer,
     bytes: Bytes,
 }
@@ -128,47 +127,20 @@ fn open_file(file: &File, scanner: &mut Scanner) -> Result<Source, Cause> {
             }
         };
         let mut recording = scanner.recording.clone();
-        let data = read_sections(&mapped, &header, &mut recording);
+        let found = sections::read(&mapped, &header, &mut recording);
         let settled = file.metadata()?.len() == mapped.len() as u64
             && Header::decode(&mapped) == Ok(Header::File(header.clone()));
         tries += 1;
         if settled || tries == OPEN_TRIES {
+            let (events, data) = found?;
             scanner.recording = recording;
-            header
-                .events(&mapped)?
-                .into_iter()
-                .for_each(|event| scanner.add_event(event));
+            for event in events {
+                scanner.add_event(event)?;
+            }
             scanner.adopt_features();
             return Ok(Source::mapped(mapped, data));
         }
     }
-}
-
-/// Reads the features, and returns where the records are.
-fn read_sections(file: &[u8], header: &FileHeader, recording: &mut Recording) -> Range<usize> {
-    recording.endian = header.endian;
-    recording.file_header = Some(header.clone());
-    let (len, data) = (file.len() as u64, header.data);
-    let start = data.offset.min(len) as usize;
-    let mut damaged = |offset, kind| recording.tally.note_damage(Damage { offset, kind });
-    if data.size == 0 || data.end() > len {
-        damaged(
-            len,
-            if data.size == 0 {
-                DamageKind::Unfinished
-            } else {
-                DamageKind::Cut
-            },
-        );
-        return start..file.len();
-    }
-    for (number, payload) in header.feature_sections(file) {
-        match payload.map(|payload| recording.features.decode(number, payload, header.endian)) {
-            Some(Ok(())) => {}
-            _ => damaged(data.end(), DamageKind::BadFeatures),
-        }
-    }
-    start..data.end() as usize
 }
 
 /// The files `data.N` that `perf record --threads` writes beside `data`.
@@ -187,11 +159,12 @@ fn thread_files(directory: &Path) -> io::Result<Vec<Source>> {
         }
     }
     numbered.sort();
-    let source = |(_, path)| {
-        Ok(Source::mapped(
-            Arc::new(Mapped::new(&File::open(path)?)?),
-            0..usize::MAX,
-        ))
+    let source = |(number, path)| {
+        let file = Arc::new(Mapped::new(&File::open(path)?)?);
+        Ok(Source {
+            part: Some(number),
+            ..Source::mapped(file, 0..usize::MAX)
+        })
     };
     numbered.into_iter().map(source).collect()
 }
@@ -199,6 +172,7 @@ fn thread_files(directory: &Path) -> io::Result<Vec<Source>> {
 impl Source {
     fn new(bytes: Bytes) -> Self {
         Self {
+            part: None,
             framer: Framer::default(),
             bytes,
         }
@@ -218,13 +192,13 @@ impl Source {
 
     /// Scans until a window is full, the stream runs dry, or the source ends.
     pub fn advance(&mut self, scanner: &mut Scanner) -> io::Result<Progress> {
-        let full = |scanner: &Scanner| scanner.fresh_len >= WINDOW_LEN;
+        scanner.part = self.part;
         let end = match &mut self.bytes {
             Bytes::Mapped { file, rest } => {
-                let origin = (Some(&*file), rest.start as u64);
+                let place = Place::File(file, rest.start as u64);
                 rest.start += self
                     .framer
-                    .feed(scanner, &file[rest.clone()], origin, true, full)?;
+                    .feed(scanner, &file[rest.clone()], place, true)?;
                 if rest.start < rest.end {
                     return Ok(Progress::Paused);
                 }
@@ -241,26 +215,21 @@ impl Source {
                     read => read?,
                 };
                 *filled += read;
-                let used = self.framer.feed(
-                    scanner,
-                    &buffer[..*filled],
-                    (None, *offset),
-                    read == 0,
-                    |_| false,
-                )?;
+                let (bytes, place) = (&buffer[..*filled], Place::Stream(*offset));
+                let used = self.framer.feed(scanner, bytes, place, read == 0)?;
                 buffer.copy_within(used..*filled, 0);
                 *filled -= used;
                 *offset += used as u64;
                 if read == 0 {
                     break *offset;
-                } else if full(scanner) {
+                } else if scanner.has_full_window() {
                     return Ok(Progress::Paused);
                 } else if is_idle(file) {
                     return Ok(Progress::Idle);
                 }
             },
         };
-        self.framer.finish(scanner, end);
+        self.framer.finish(scanner, end)?;
         Ok(Progress::Ended)
     }
 }

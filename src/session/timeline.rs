@@ -1,6 +1,6 @@
 //! Who was running, and what was mapped, at any moment.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
@@ -42,7 +42,7 @@ pub enum Change {
 struct Thread {
     pid: u32,
     comm: Option<Name>,
-    exited: bool,
+    exited: Option<Moment>,
     /// Tells threads that had the same tid apart.
     born: Moment,
 }
@@ -70,9 +70,8 @@ pub struct Timeline {
     threads: FxHashMap<u32, History<Thread>>,
     processes: FxHashMap<u32, History<Process>>,
     kernel: History<Kernel>,
-    command_lines: FxHashMap<u32, Vec<(u64, Name)>>,
+    command_lines: FxHashMap<u32, BTreeMap<u64, Name>>,
     cgroups: FxHashMap<u64, Name>,
-    exits: VecDeque<(Moment, u32)>,
 }
 
 /// One thread's world during a [`Span`].
@@ -177,7 +176,7 @@ impl Timeline {
                 self.command_lines
                     .entry(pid)
                     .or_default()
-                    .push((time, arguments.clone()));
+                    .insert(time, arguments.clone());
             }
             _ => {}
         }
@@ -233,9 +232,8 @@ impl Timeline {
                     .get_mut(&task.tid)
                     .and_then(History::latest_mut)
                 {
-                    thread.exited = true;
+                    thread.exited = Some(moment);
                 }
-                self.exits.push_back((moment, task.tid));
             }
         }
     }
@@ -279,7 +277,7 @@ impl Timeline {
         let thread = Thread {
             pid,
             comm: Some(comm),
-            exited: false,
+            exited: None,
             born,
         };
         // The first name that a thread is given also stands for the time before it.
@@ -299,7 +297,7 @@ impl Timeline {
         let thread = Thread {
             pid: task.pid,
             comm,
-            exited: false,
+            exited: None,
             born: moment,
         };
         self.threads
@@ -357,7 +355,7 @@ impl Timeline {
     /// The newest view of each thread that has not exited.
     pub fn live_threads(&self) -> impl Iterator<Item = View<'_>> {
         self.threads.iter().filter_map(|(&tid, history)| {
-            let thread = history.latest().filter(|thread| !thread.exited)?;
+            let thread = history.latest().filter(|thread| thread.exited.is_none())?;
             Some(self.view(thread.pid, tid, Moment::END))
         })
     }
@@ -377,10 +375,8 @@ impl Timeline {
             then.is_some_and(|process| process.started == started)
         };
         let lines = self.command_lines.get(&view.pid)?;
-        lines
-            .iter()
-            .find(|(time, _)| same_program(*time))
-            .map(|(_, arguments)| arguments)
+        let (time, arguments) = lines.range(started..).next()?;
+        same_program(*time).then_some(arguments)
     }
 
     pub fn cgroup_path(&self, id: u64) -> Option<&Name> {
@@ -390,16 +386,11 @@ impl Timeline {
     /// Drops what only earlier moments need, so that an endless stream takes bounded memory.
     /// Takes time in proportion to the live tasks.
     pub fn forget_before(&mut self, moment: Moment) {
-        while let Some((_, tid)) = self.exits.pop_front_if(|(exited, _)| *exited < moment) {
-            let thread = self.threads.get(&tid).and_then(History::latest);
-            let exits_again = || self.exits.iter().any(|&(_, later)| later == tid);
-            if thread.is_some_and(|thread| thread.exited) && !exits_again() {
-                self.threads.remove(&tid);
-            }
-        }
-        self.threads
-            .values_mut()
-            .for_each(|history| history.forget_before(moment));
+        self.threads.retain(|_, history| {
+            history.forget_before(moment);
+            let exited = history.latest().and_then(|thread| thread.exited);
+            exited.is_none_or(|exited| exited >= moment)
+        });
         let threads = self.threads.values().filter_map(History::latest);
         let alive: rustc_hash::FxHashSet<u32> = threads.map(|thread| thread.pid).collect();
         self.processes.retain(|pid, history| {

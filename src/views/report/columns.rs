@@ -10,6 +10,9 @@ use crate::analysis::{Field, Line, Metric, Table};
 use crate::profile::Profile;
 use crate::views::text::{display_width, pad, write_percent};
 
+/// One huge name must not pad every row. A longer one pushes its own row's later cells along.
+const WIDEST: usize = 1024;
+
 pub struct Columns<'a> {
     profile: &'a Profile,
     columns: Vec<Column>,
@@ -71,7 +74,7 @@ impl<'a> Columns<'a> {
                 Column {
                     field,
                     header: key.header.into(),
-                    width: widths.max().unwrap_or(0).max(key.header.len()),
+                    width: widths.max().unwrap_or(0).max(key.header.len()).min(WIDEST),
                     index,
                 }
             }
