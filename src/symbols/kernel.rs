@@ -75,10 +75,17 @@ impl Kallsyms {
         let after = bisect(text, |line| line.address <= listed);
         // Among aliases, perf shows the last.
         let line = Line::parse(&text[line_at(text, after.checked_sub(1)?)])?;
-        let end = match after < text.len() {
-            true => Line::parse(&text[line_at(text, after)])?.address,
-            false => (line.address | (PAGE - 1)).saturating_add(1),
+        let next = match after < text.len() {
+            true => Some(Line::parse(&text[line_at(text, after)])?),
+            false => None,
         };
+        // A module's exit function ends its text, and unlisted call stubs follow at an unknown distance.
+        if line.name() == b"cleanup_module" && !next.as_ref().is_some_and(Line::is_code) {
+            return None;
+        }
+        let end = next.map_or((line.address | (PAGE - 1)).saturating_add(1), |next| {
+            next.address
+        });
         let holds = (line.address..end).contains(&listed);
         (holds && line.is_code() && !END_MARKS.contains(&line.name())).then(|| {
             Function::named(
@@ -108,4 +115,20 @@ fn bisect(text: &[u8], is_before: impl Fn(&Line) -> bool) -> usize {
         }
     }
     low
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_modules_call_stubs_are_not_its_exit_function() {
+        let text = b"1000 t submit\t[brd]\n1100 t cleanup_module\t[brd]\n3000 d devices\t[brd]\n";
+        let table = Kallsyms::select(text, Some(b"[brd]"));
+        let named: Vec<bool> = table
+            .find_all([0x1010, 0x1200].into_iter(), 0)
+            .map(|found| found.is_some())
+            .collect();
+        assert_eq!(named, [true, false]);
+    }
 }
