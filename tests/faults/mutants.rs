@@ -98,7 +98,7 @@ fn judge(scratch: &Scratch, command: &str) -> Result<i32, (Fault, String)> {
     let fault = match outcome.status {
         _ if says("panicked") => Fault::Panic,
         Some(status @ 0) if !warns && !fails => return Ok(status),
-        Some(status @ 1) if !outcome.stderr.is_empty() => return Ok(status),
+        Some(1 | 2) if !outcome.stderr.is_empty() => return Ok(1),
         Some(status @ 3) if warns && !fails => return Ok(status),
         Some(0..=3) => Fault::Misleading,
         Some(status) if TIMED_OUT.contains(&status) => Fault::Hang,
