@@ -50,7 +50,7 @@ fn samply_imports_our_recordings_and_writes_the_fields_that_we_do() {
     let scratch = Scratch::new();
     scratch.build_spin("");
     // samply does not read compressed recordings, perf's or ours.
-    for flags in &RECORD_FLAGS[..3] {
+    for flags in &RECORD_FLAGS[..4] {
         let expected = record(&scratch, flags);
         scratch.ok("samply import --save-only -o samply.json perf.data");
         let theirs: serde_json::Value =

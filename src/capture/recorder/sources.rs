@@ -301,7 +301,9 @@ impl<'a> Plan<'a> {
         } else {
             0
         };
-        optional |= if by_cpu || has_raw {
+        // samply cannot read a switch record that lacks its CPU.
+        let has_switches = self.options.switch_events || self.options.off_cpu;
+        optional |= if by_cpu || has_raw || has_switches {
             sample_bit::CPU
         } else {
             0
