@@ -4,6 +4,7 @@ pub mod child;
 pub mod clock;
 pub mod control;
 pub mod event_fd;
+pub mod heap;
 pub mod mapped;
 pub mod pfm;
 pub mod priority;

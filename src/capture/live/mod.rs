@@ -19,6 +19,7 @@ use crate::base::{CpuSet, Interner, ObjectId, ObjectKey, ObjectKind};
 use crate::events::{self, Selection, Target, Tasks};
 use crate::profile::{Collector, Entry, History, Profile, Query, Reader, ReaderOptions};
 use crate::session::{self, Moment};
+use crate::sys::heap;
 use crate::sys::signals::wait_readable;
 use stream::Stream;
 
@@ -28,6 +29,8 @@ const KEPT: f64 = 7.0 / 8.0;
 const ALLOWANCE: usize = 20_000;
 /// An object may hold a whole symbol table, so it counts as this many locations.
 const OBJECT_SIZE: usize = 50;
+/// A new reader parses every symbol table again, so growth alone replaces one no sooner than this.
+const LEAST_AGE: Duration = Duration::from_secs(30);
 /// A JIT's map is read again no more often than this.
 const JIT_PATIENCE: Duration = Duration::from_secs(8);
 /// A process may end between being listed and being opened.
@@ -124,6 +127,7 @@ impl Generation {
 
 impl Live {
     pub fn start(plan: Plan) -> Result<Self, Error> {
+        heap::release_large_blocks();
         let said = Arc::default();
         Ok(Self {
             now: Generation::start(&plan, plan.target.clone(), &said)?,
@@ -248,8 +252,9 @@ impl Live {
         let size =
             code.location_count() + code.objects().len() * OBJECT_SIZE + self.history.text_count();
         let has_grown = size > 2 * *now.first_size.get_or_insert(size) + ALLOWANCE;
+        let is_old = now.started.elapsed().map_or(true, |age| age > LEAST_AGE);
         self.forget_the_past();
-        if has_grown || lags_behind_jit {
+        if has_grown && is_old || lags_behind_jit {
             self.renew()
         } else {
             Ok(())
@@ -287,6 +292,7 @@ impl Live {
         self.history.carry(&self.now.profile, &mut next.profile);
         (self.lost, self.refreshed) = (self.lost(), Instant::now());
         self.now = next;
+        heap::trim();
         Ok(())
     }
 
