@@ -162,6 +162,12 @@ pub fn shows_our_namespace() -> bool {
     fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == own.to_string().as_str())
 }
 
+/// Whether a time namespace has moved our monotonic or boot-time clock.
+pub fn is_time_shifted() -> bool {
+    let offsets = read("/proc/self/timens_offsets").unwrap_or_default();
+    offsets.iter().any(|digit| (b'1'..=b'9').contains(digit))
+}
+
 fn field<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
     let mut pairs = text
         .split_str("\n")

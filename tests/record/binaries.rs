@@ -56,7 +56,7 @@ fn a_program_replaced_before_we_could_look_is_never_misnamed() {
     let scratch = with_twins(NO_BUILD_ID);
     ok(
         &scratch,
-        "record sh -c 'kill -STOP $PPID; ./spin 60; cp other spin; kill -CONT $PPID'",
+        "record sh -c 'kill -STOP $PPID; ./spin 60; cp other spin; sleep 0.2; kill -CONT $PPID'",
     );
     assert!(share(&scratch, "--sort dso", "spin") > 50.0);
     assert_eq!(share(&scratch, "--sort symbol", "impostor"), 0.0);

@@ -174,3 +174,15 @@ fn pid_namespaces_confuse_no_names() {
         foreign.stderr
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_time_namespace_does_not_make_a_new_program_seem_rewritten() {
+    let scratch = Scratch::new();
+    scratch.build_spin("-Wl,--build-id=none");
+    ok(
+        &scratch,
+        "unshare -Tf --monotonic 100000 $REPERF record -e cpu-clock:u -g ./spin 60",
+    );
+    assert_mostly(&scratch, "perf.data", "leaf");
+}

@@ -110,12 +110,12 @@ struct Table {
 pub struct Files {
     table: Mutex<Table>,
     capacity: usize,
-    store: Arc<Store>,
+    store: Store,
     vdso: OnceLock<Option<(Arc<Binary>, Arc<UnwindTable>)>>,
 }
 
 impl Files {
-    pub fn new(store: Arc<Store>, capacity: usize) -> Self {
+    pub fn new(store: Store, capacity: usize) -> Self {
         Self {
             table: Mutex::default(),
             capacity,
@@ -239,13 +239,19 @@ impl Files {
     }
 
     fn unwind_table(&self, binary: Binary, identity: Identity, path: Name) -> UnwindTable {
-        let (store, kind) = (self.store.clone(), ObjectKind::File { inode: None });
+        let (options, kind) = (
+            self.store.options().clone(),
+            ObjectKind::File { inode: None },
+        );
         let key = ObjectKey {
             path,
             identity: Some(identity),
             kind,
         };
-        UnwindTable::new(Arc::new(binary), move || store.debug_file(&key))
+        // A store remembers all that it opens, so a lasting one would grow with the recording.
+        UnwindTable::new(Arc::new(binary), move || {
+            Store::new(options.clone()).debug_file(&key)
+        })
     }
 
     fn insert(&self, identity: Identity, held: Arc<Held>) {

@@ -11,13 +11,14 @@ use rustc_hash::FxHashSet;
 
 use super::batch::Batch;
 use super::command_lines::CommandLineReader;
-use super::drain::TICK;
+
 use super::files::{self, Place};
 
 use super::shared::Shared;
 use super::{synthesize, threads};
 use crate::base::{CpuMode, Identity, Name};
 use crate::format::{FileId, Mmap, Record, SampleId};
+use crate::sys::priority::favor_this_thread;
 use crate::sys::{clock, procfs};
 
 /// How often JIT maps are looked for, and lost side-band is made up for.
@@ -79,6 +80,7 @@ impl Scout {
     }
 
     fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>, with_scout: &AtomicUsize) {
+        favor_this_thread();
         for mut batch in batches {
             self.has_missed_side_band |= batch.has_overflowed || batch.lost_side_band > 0;
             if self.has_missed_side_band && is_due(&mut self.next_description) {
@@ -188,15 +190,16 @@ impl Scout {
         None
     }
 
+    /// A record's time since the epoch. By an unknown clock, it is when its batch was drained.
     fn wall_time(&self, time: u64, drained_at: Instant) -> Duration {
-        let waited = drained_at.elapsed();
+        // Read in this order, a delay between the two clocks cannot make a mapping seem older.
         let age = self
             .shared
             .sources
             .steady_now()
-            .map_or(waited, |now| Duration::from_nanos(now.saturating_sub(time)));
-        // In a time namespace our clock is not the kernel's.
-        clock::since_epoch().saturating_sub(age.clamp(waited, waited + TICK))
+            .map(|now| Duration::from_nanos(now.saturating_sub(time)));
+        let age = age.unwrap_or_else(|| drained_at.elapsed());
+        clock::since_epoch().saturating_sub(age)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What all the threads of a recording see.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use super::batch::Backlog;
@@ -65,7 +65,7 @@ impl Shared {
             sources,
             disk,
             backlog: Backlog::new((cpus * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG)),
-            files: Files::new(Arc::new(store), (spare_fds / 4).clamp(1, MAX_HELD)),
+            files: Files::new(store, (spare_fds / 4).clamp(1, MAX_HELD)),
             runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),
             switch_request: Mutex::default(),
             pauses: Mutex::default(),

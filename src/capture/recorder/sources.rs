@@ -15,8 +15,8 @@ use super::sizing::RingSizes;
 use super::{Error, attrs};
 use crate::events::{self, Event, Instance, OpenEvent, Opened, Purpose, Selection, Target, Tasks};
 use crate::format::{Attr, EventDescription, EventTable, Flag, sample_bit};
-use crate::sys::clock;
 use crate::sys::ring::{self, Ring};
+use crate::sys::{clock, procfs};
 
 /// A reader wakes when this part of a ring of samples is full.
 const WAKE_FRACTION: usize = 4;
@@ -44,6 +44,8 @@ pub struct Sources {
     pub notices: Vec<String>,
     /// The rings of samples that some living task still feeds.
     fed_rings: AtomicUsize,
+    /// A time namespace shifts our clocks, but not those of events.
+    is_time_shifted: bool,
 }
 
 impl Sources {
@@ -169,7 +171,9 @@ impl Sources {
 
     /// The time as a record would have it now, if that can be known and never steps back.
     pub fn steady_now(&self) -> Option<u64> {
-        let is_steady = |clock: &i32| ![libc::CLOCK_REALTIME, libc::CLOCK_TAI].contains(clock);
+        let is_steady = |clock: &i32| {
+            ![libc::CLOCK_REALTIME, libc::CLOCK_TAI].contains(clock) && !self.is_time_shifted
+        };
         clock::now(self.clock().filter(is_steady)?)
     }
 
@@ -286,6 +290,7 @@ impl<'a> Plan<'a> {
             tracking,
             layouts,
             fed_rings: AtomicUsize::new(0),
+            is_time_shifted: procfs::is_time_shifted(),
         })
     }
 

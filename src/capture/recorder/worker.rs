@@ -51,7 +51,9 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(sources: &Sources) -> Self {
-        let is_live = sources.clock() == Some(libc::CLOCK_MONOTONIC) && !sources.keeps_stacks();
+        let is_live = sources.clock() == Some(libc::CLOCK_MONOTONIC)
+            && sources.steady_now().is_some()
+            && !sources.keeps_stacks();
         Self {
             unwinder: if is_live {
                 Unwinder::live()
