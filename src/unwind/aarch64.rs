@@ -56,15 +56,22 @@ fn trampoline(site: Site) -> Option<Rule> {
         let frame = General::signal_frame(&MACHINE, 128 + 176 + 8, 0..=32);
         return Some(Rule::General(frame));
     }
-    // glibc's `__startcontext`, to which a `makecontext` function returns: `nop; mov x0, x19; cbnz x0`
     let mut code = instructions(site.from(0));
+    let head: [_; 3] = std::array::from_fn(|_| code.next());
+    // glibc's `__startcontext`, to which a `makecontext` function returns: `nop; mov x0, x19; cbnz x0`
     if !site.exact
-        && let [Some(NOP | BTI_C), Some(0xaa13_03e0), Some(branch)] =
-            std::array::from_fn(|_| code.next())
+        && let [Some(NOP | BTI_C), Some(0xaa13_03e0), Some(branch)] = head
         && branch & 0xff00_001f == 0xb500_0000
         && last_call(site.before(4)).is_none()
     {
         return Some(Rule::Root { trampoline: true });
+    }
+    // The landing pad of `_dl_runtime_resolve`, where older tables say nothing of the PLT's push.
+    if site.exact && matches!(head, [Some(NOP | BTI_C), Some(0xa9b3_27e8), _]) {
+        return Some(Rule::Plain(Plain {
+            cfa: 16,
+            ..Plain::default()
+        }));
     }
     // `svc 0; cmp x0, #0; b.eq child; ret`
     let in_clone = site.exact && within(site, &[SVC, 0xf100_001f, 0x5400_0040, RET]);

@@ -123,9 +123,10 @@ end bare
 // As older glibc describes its resolver: without the 16 bytes that the PLT pushed.
 function resolver
     .cfi_startproc
+    nop
     .cfi_rel_offset 30, 8
-    stp x8, x9, [sp, #-32]!
-    .cfi_adjust_cfa_offset 32
+    stp x8, x9, [sp, #-208]!
+    .cfi_adjust_cfa_offset 208
     bl leaf
 in_resolver:
     brk #0

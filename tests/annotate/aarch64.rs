@@ -10,9 +10,9 @@ use reperf::format::{
 
 use super::*;
 
-/// One sample for each label and period, with the program standing in for the kernel if `mode` says so.
-fn recording(mode: CpuMode, samples: &[(&str, u64)]) -> Vec<u8> {
-    let path = testdata("aarch64/frames");
+/// One sample for each label and period. In kernel mode, `file` stands in for a module or the kernel.
+fn recording(file: &str, mode: CpuMode, samples: &[(&str, u64)]) -> Vec<u8> {
+    let (path, is_module) = (testdata("aarch64").join(file), file.ends_with(".ko"));
     let binary = Binary::open(&path).unwrap();
     let symbols = object::File::parse(binary.data()).unwrap();
     let attr = Attr {
@@ -38,18 +38,22 @@ fn recording(mode: CpuMode, samples: &[(&str, u64)]) -> Vec<u8> {
     let w = &mut Writer::native(&mut bytes);
     Header::encode_pipe(&[event], &features, w).unwrap();
     let offset = |label| {
-        binary
-            .offset_of(symbols.symbol_by_name(label).unwrap().address())
-            .unwrap()
+        let address = symbols.symbol_by_name(label).unwrap().address();
+        if is_module {
+            address
+        } else {
+            binary.offset_of(address).unwrap()
+        }
     };
-    let (misc, pid, start, mapped) = match mode {
-        CpuMode::Kernel => (
-            1,
-            u32::MAX,
-            0xffff_8000_1234_0000,
-            &b"[kernel.kallsyms]_start"[..],
-        ),
-        _ => (2, 1, 0xaaaa_0000_0000, path.as_os_str().as_encoded_bytes()),
+    let (misc, pid, start) = match mode {
+        CpuMode::Kernel => (1, u32::MAX, 0xffff_8000_1234_0000),
+        _ => (2, 1, 0xaaaa_0000_0000),
+    };
+    let (mapped, pgoff) = match mode {
+        CpuMode::Kernel if !is_module => {
+            (&b"[kernel.kallsyms]_start"[..], start + offset("_start"))
+        }
+        _ => (path.as_os_str().as_encoded_bytes(), 0),
     };
     let mapping = Mmap {
         mode,
@@ -58,11 +62,7 @@ fn recording(mode: CpuMode, samples: &[(&str, u64)]) -> Vec<u8> {
         tid: pid,
         start,
         len: 4096,
-        pgoff: if mode == CpuMode::Kernel {
-            start + offset("_start")
-        } else {
-            0
-        },
+        pgoff,
         extended: Some(MmapExtension {
             file: FileId::Identity(binary.identity()),
             prot: 5,
@@ -95,7 +95,7 @@ fn instructions_are_weighed_by_period_and_calls_are_named() {
         ("in_main", 97),
         ("leaf", 100),
     ];
-    scratch.write("perf.data", recording(CpuMode::User, &samples));
+    scratch.write("perf.data", recording("frames", CpuMode::User, &samples));
     let page = scratch.ok("reperf annotate main");
     let listed = instructions(&page);
     assert_eq!(listed[0], (3.0, "stp    x29, x30, [sp, #-0x30]!"));
@@ -131,7 +131,10 @@ fn instructions_are_weighed_by_period_and_calls_are_named() {
 #[test]
 fn the_kernel_is_annotated_from_its_image_and_not_without_it() {
     let scratch = Scratch::new();
-    scratch.write("perf.data", recording(CpuMode::Kernel, &[("in_main", 1)]));
+    scratch.write(
+        "perf.data",
+        recording("frames", CpuMode::Kernel, &[("in_main", 1)]),
+    );
     let image = testdata("aarch64/frames");
     let page = scratch.ok(&format!("reperf annotate -k '{}' main", image.display()));
     let listed = instructions(&page);
@@ -146,4 +149,20 @@ fn the_kernel_is_annotated_from_its_image_and_not_without_it() {
         outcome.status == Some(1) && outcome.stderr.contains("pass --vmlinux"),
         "{outcome:?}"
     );
+}
+
+#[test]
+fn a_modules_calls_are_not_named_before_relocation() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "perf.data",
+        recording("frames.ko", CpuMode::Kernel, &[("in_main", 1)]),
+    );
+    let page = scratch.ok("reperf annotate main");
+    let listed = instructions(&page);
+    assert!(
+        listed[2].1.starts_with("bl ") && !listed[2].1.contains('<'),
+        "{page}"
+    );
+    assert_eq!(listed[3], (100.0, "blr    x1"));
 }

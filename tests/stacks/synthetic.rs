@@ -254,7 +254,10 @@ fn the_resolvers_wrong_tables_give_no_false_caller() {
     let mut thread = program
         .main_calling("in_main")
         .with(PC, program.at("in_leaf"));
-    thread.push(&[7, 7, 7, 7, 7, thread.registers[LR]]);
+    thread.push(&[7, thread.registers[LR]]);
+    let entering = thread.clone().with(PC, program.at("resolver"));
+    program.check(&entering, "!resolver in_main in_start", Complete);
+    thread.push(&[7; 26]);
     let thread = thread.with(LR, program.at("in_resolver"));
     program.check(&thread, "!in_leaf in_resolver in_main in_start", Complete);
 }
