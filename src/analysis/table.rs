@@ -231,6 +231,17 @@ impl Table {
         self.unordered(self.order[index])
     }
 
+    /// The lines that are shown, in the order that is quickest to read.
+    pub fn lines_in_any_order(&self) -> impl IndexedParallelIterator<Item = Line<'_>> {
+        let is_whole = self.order.len() * self.hists.len() == self.rows.len();
+        let lines = self
+            .order
+            .par_iter()
+            .enumerate()
+            .with_min_len(PARALLEL_SORT_LINES);
+        lines.map(move |(index, &line)| self.unordered(if is_whole { index as u32 } else { line }))
+    }
+
     pub fn lines(&self) -> impl ExactSizeIterator<Item = Line<'_>> {
         self.order.iter().map(|&line| self.unordered(line))
     }

@@ -23,7 +23,6 @@ Examples:
   reperf annotate --percent-limit 5      every function with 5% of the samples or more
   reperf annotate -k vmlinux -s schedule a kernel function";
 
-/// Show the cost of each instruction and source line of a function
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

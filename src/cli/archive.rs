@@ -18,7 +18,6 @@ use crate::symbols::needed_files;
 
 const SUFFIX: &str = ".tar.zst";
 
-/// Pack a recording with all that another machine needs to report on it
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

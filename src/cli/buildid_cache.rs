@@ -14,7 +14,6 @@ use crate::profile::Reader;
 use crate::session::Recording;
 use crate::symbols::needed_files;
 
-/// Manage the cache of recorded binaries
 #[derive(clap::Args)]
 #[command(
     arg_required_else_help = true,

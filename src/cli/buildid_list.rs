@@ -16,7 +16,6 @@ Examples:
   reperf buildid-list -H -i old.data
   reperf buildid-list -i /usr/bin/env";
 
-/// List the build-ids of a recording, an ELF file or the running kernel
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -14,7 +14,6 @@ Examples:
   reperf completions bash > reperf.bash
   reperf completions --man man1";
 
-/// Write shell completions or man pages
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -28,7 +28,6 @@ const KEYS: [&str; 12] = [
     "cgroup", "trace",
 ];
 
-/// Compare recordings, function by function
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 // In perf diff, -c is the computation and -C the commands, and --time has a part for each file.

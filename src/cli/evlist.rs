@@ -7,7 +7,6 @@ use super::status::Status;
 use crate::format::Flag;
 use crate::views::attr::attr_fields;
 
-/// List the events of a recording
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  reperf evlist\n  reperf evlist -v -i old.data")]
 pub struct Args {

@@ -20,7 +20,6 @@ Examples:
   reperf export --format firefox -o profile.json.gz
   reperf export --format json -e page-faults --comms cc1";
 
-/// Write stacks for other tools: folded text, pprof, the Firefox Profiler or JSON
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

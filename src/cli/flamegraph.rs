@@ -16,7 +16,6 @@ Examples:
   reperf flamegraph --reverse -e blocked
   reperf flamegraph --diff perf.data.old";
 
-/// Draw a flame graph, with zoom and search, in one SVG file
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -64,7 +64,7 @@ pub struct SymbolArgs {
     inline: bool,
 }
 
-/// Lists of names are separated by commas; `file://PATH` stands for the lines of a file.
+// Lists of names are separated by commas; `file://PATH` stands for the lines of a file.
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
@@ -117,6 +117,7 @@ impl InputArgs {
 
 impl SymbolArgs {
     pub fn open(&self, path: &Path, force: bool, global: &Global) -> anyhow::Result<Reader> {
+        crate::sys::heap::prefer_huge_pages();
         let options = self.options(global)?;
         Ok(Reader::new(Session::open(path, force)?, options))
     }

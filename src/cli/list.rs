@@ -8,7 +8,6 @@ use crate::views::list;
 
 use super::status::{Status, Usage, notice};
 
-/// List the events that -e takes on this machine
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   reperf list sw cache

@@ -45,25 +45,46 @@ struct Cli {
     command: Command,
 }
 
+// Deferring builds only the options of the command that runs. A doc comment on a struct of options
+// would then replace the description given here.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Record a command with whole stacks, then show the report
     Profile(Box<profile::Args>),
+    /// Sample a command, running processes or the whole machine into perf.data
     Record(Box<record::Args>),
+    /// Show where a recording's time went
     Report(Box<report::Args>),
+    /// Print each sample, in time order
     Script(Box<script::Args>),
+    /// Count events while a command runs, or on CPUs, processes or cgroups
     Stat(Box<stat::Args>),
+    /// Show where time is going now
     Top(Box<top::Args>),
+    /// Compare recordings, function by function
     Diff(Box<diff::Args>),
+    /// Show the cost of each instruction and source line of a function
     Annotate(Box<annotate::Args>),
+    /// Draw a flame graph, with zoom and search, in one SVG file
     Flamegraph(Box<flamegraph::Args>),
+    /// Write stacks for other tools: folded text, pprof, the Firefox Profiler or JSON
     Export(Box<export::Args>),
+    /// List the events that -e takes on this machine
     List(list::Args),
+    /// List the events of a recording
     Evlist(evlist::Args),
+    /// List the build-ids of a recording, an ELF file or the running kernel
     BuildidList(buildid_list::Args),
+    /// Manage the cache of recorded binaries
     BuildidCache(buildid_cache::Args),
+    /// Pack a recording with all that another machine needs to report on it
     Archive(archive::Args),
+    /// Check what works on this machine, and say how to fix what does not
     Test(self_test::Args),
+    /// Write shell completions or man pages
     Completions(completions::Args),
+    /// Print the version
     Version(version::Args),
 }
 

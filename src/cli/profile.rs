@@ -8,7 +8,6 @@ Examples:
   reperf profile -p 1234 sleep 10   a running process, for ten seconds
   reperf profile --stdio make       as text, even on a terminal";
 
-/// Record a command with whole stacks, then show the report
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

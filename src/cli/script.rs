@@ -15,7 +15,6 @@ Examples:
   reperf script -F +pid --ns
   reperf script -G -F comm,tid,time,ip,sym --show-task-events";
 
-/// Print each sample, in time order
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -5,7 +5,6 @@ use crate::capture::counting::checks::{CHECKS, Verdict, burn};
 
 use super::status::{Status, Usage};
 
-/// Check what works on this machine, and say how to fix what does not
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   reperf test

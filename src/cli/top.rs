@@ -27,7 +27,6 @@ Examples:
   reperf top -e page-faults --sort comm,symbol
   reperf top --stdio -E 10 -d 5       ten rows every five seconds";
 
-/// Show where time is going now
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

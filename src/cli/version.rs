@@ -14,7 +14,6 @@ const BUILT_IN: [&str; 7] = [
     "zstd",
 ];
 
-/// Print the version
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  reperf version\n  reperf version --build-options")]
 pub struct Args {

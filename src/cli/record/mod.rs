@@ -25,7 +25,6 @@ Examples:
   reperf record -a --switch-output=10m --switch-max-files 6
                                          the last hour, in files that stand alone";
 
-/// Sample a command, running processes or the whole machine into perf.data
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

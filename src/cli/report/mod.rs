@@ -28,7 +28,6 @@ Examples:
   reperf report --stdio -e blocked
   reperf report --stdio --latency --sort cmdline";
 
-/// Show where a recording's time went
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

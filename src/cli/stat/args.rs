@@ -10,7 +10,6 @@ use crate::cli::status::Usage;
 use crate::sys::control::ControlSpec;
 use crate::views::stat::Style;
 
-/// Count events while a command runs, or on CPUs, processes or cgroups
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("aggregation"),

@@ -61,20 +61,15 @@ impl<'a> Columns<'a> {
                     .position(|known| *known == key)
                     .unwrap_or(0);
                 // Nothing follows the last column, so only its first rows need to be measured.
-                let measured = if position + 1 == fields.len() {
-                    100
-                } else {
-                    usize::MAX
+                let width_of = |line: Line| display_width(&key.label(profile, line.value(index)));
+                let widest = match position + 1 == fields.len() {
+                    true => table.lines().take(100).map(width_of).max(),
+                    false => table.lines_in_any_order().map(width_of).max(),
                 };
-                let lines = (0..table.len().min(measured))
-                    .into_par_iter()
-                    .with_min_len(4096);
-                let widths = lines
-                    .map(|line| display_width(&key.label(profile, table.line(line).value(index))));
                 Column {
                     field,
                     header: key.header.into(),
-                    width: widths.max().unwrap_or(0).max(key.header.len()).min(WIDEST),
+                    width: widest.unwrap_or(0).max(key.header.len()).min(WIDEST),
                     index,
                 }
             }

@@ -1,11 +1,11 @@
-//! The text of locations. A stack's lines are formatted once for each frame, then only copied.
+//! The text of locations. A stack's lines are formatted once for each location, then only copied.
 
 use super::fields::{Field, Fields};
 use crate::base::parallel;
-use crate::profile::{Code, Frame, FrameId, FunctionKind, LocationId};
+use crate::profile::{Code, Frame, FunctionKind, LocationId};
 use crate::views::text::{hex_column, write_hex};
 
-const FRAMES_PER_JOB: usize = 4096;
+const LOCATIONS_PER_JOB: usize = 4096;
 
 /// How locations are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,11 +14,13 @@ pub(super) struct Style {
     pub source_paths: bool,
 }
 
-/// For each frame, its line of a stack after the address.
+/// For each location, its lines of a stack, with room for the address at the start of each.
 pub(super) struct StackLines {
     pub style: Style,
     text: Vec<u8>,
     ends: Vec<usize>,
+    /// Whether it has more than one frame.
+    inlines: Vec<bool>,
 }
 
 impl StackLines {
@@ -27,23 +29,33 @@ impl StackLines {
             style,
             text: Vec::new(),
             ends: vec![0],
+            inlines: Vec::new(),
         }
     }
 
-    /// Formats the frames that are new in `code`.
+    /// Formats the locations that are new in `code`.
     pub fn catch_up(&mut self, code: &Code) {
-        let (known, count) = (self.ends.len() - 1, code.frame_count());
-        let pieces = parallel::map((count - known).div_ceil(FRAMES_PER_JOB), |job| {
+        let (known, count) = (self.inlines.len(), code.location_count());
+        let new = (known..count).map(|location| LocationId(location as u32));
+        let pieces = parallel::map(new.len().div_ceil(LOCATIONS_PER_JOB), |job| {
             let (mut text, mut ends) = (Vec::new(), Vec::new());
-            for frame in (known + job * FRAMES_PER_JOB..count).take(FRAMES_PER_JOB) {
-                let frame = code.frame(FrameId(frame as u32));
-                self.style.write_names(code, frame, &mut text);
-                self.style.write_source(code, frame, &mut text);
-                text.push(b'\n');
+            for location in new
+                .clone()
+                .skip(job * LOCATIONS_PER_JOB)
+                .take(LOCATIONS_PER_JOB)
+            {
+                for frame in code.frames_at(location).map(|frame| code.frame(frame)) {
+                    text.extend_from_slice(&[b'\t'; 17]);
+                    self.style.write_names(code, frame, &mut text);
+                    self.style.write_source(code, frame, &mut text);
+                    text.push(b'\n');
+                }
                 ends.push(text.len());
             }
             (text, ends)
         });
+        self.inlines
+            .extend(new.map(|location| code.frames_at(location).len() > 1));
         for (text, ends) in pieces {
             self.ends
                 .extend(ends.iter().map(|end| self.text.len() + end));
@@ -51,15 +63,29 @@ impl StackLines {
         }
     }
 
+    /// Brings these locations' text into the CPU's cache, with loads that can overlap.
+    pub fn warm(&self, locations: impl Iterator<Item = LocationId>) {
+        std::hint::black_box(locations.fold(0, |sum, location| {
+            sum ^ self.text[self.ends[location.index() + 1] - 1]
+        }));
+    }
+
     #[inline]
-    pub fn write(&self, code: &Code, location: LocationId, address: u64, out: &mut Vec<u8>) {
-        let mut start = [b'\t'; 17];
-        start[1..].copy_from_slice(&hex_column(address));
-        for frame in code.frames_at(location) {
-            out.extend_from_slice(&start);
-            out.extend_from_slice(
-                &self.text[self.ends[frame.index()]..self.ends[frame.index() + 1]],
-            );
+    pub fn write(&self, location: LocationId, address: u64, out: &mut Vec<u8>) {
+        let (mut line, column) = (out.len(), hex_column(address));
+        out.extend_from_slice(
+            &self.text[self.ends[location.index()]..self.ends[location.index() + 1]],
+        );
+        loop {
+            out[line + 1..][..16].copy_from_slice(&column);
+            // Names are escaped, so only the start of a frame's line is a tab.
+            match self.inlines[location.index()]
+                .then(|| memchr::memchr(b'\t', &out[line + 1..]))
+                .flatten()
+            {
+                Some(distance) => line += 1 + distance,
+                None => return,
+            }
         }
     }
 }

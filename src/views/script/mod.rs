@@ -114,6 +114,15 @@ impl Script {
             pieces.len(),
             || (),
             |(), piece, text| {
+                // Outer callers are the same from sample to sample, and so are in the cache already.
+                let innermost = || {
+                    pieces[piece]
+                        .iter()
+                        .flat_map(|step| step.locations().take(3))
+                };
+                self.stack_lines
+                    .iter()
+                    .for_each(|lines| lines.warm(innermost()));
                 pieces[piece]
                     .iter()
                     .for_each(|step| self.write_step(reader, step, text));
@@ -281,7 +290,7 @@ impl Script {
                 .zip(step.addresses())
                 .skip(sample.walk.skid.into())
             {
-                lines.write(reader.code(), location, address, out);
+                lines.write(location, address, out);
             }
         } else if style.fields.has(Field::Ip) {
             let frame = reader.code().own_frame(step.leaf());
