@@ -217,17 +217,24 @@ impl Store {
     }
 
     fn is_unchanged(&self, metadata: &Metadata, inode: Option<(u64, u64)>) -> bool {
-        let same_file = match inode {
-            Some((number, _)) if number != 0 => number == metadata.ino(),
-            _ => self.is_this_host(),
-        };
-        same_file && self.is_older(metadata)
+        match inode {
+            Some((number, _)) if number != 0 && number != metadata.ino() => false,
+            // perf's cache links the files that any later recording hits, which moves their change time.
+            Some((1.., _)) if metadata.nlink() > 1 => {
+                self.precedes((metadata.mtime(), metadata.mtime_nsec()))
+            }
+            Some((1.., _)) => self.is_older(metadata),
+            _ => self.is_this_host() && self.is_older(metadata),
+        }
     }
 
     /// Whether a file was last changed before the recording was.
     fn is_older(&self, metadata: &Metadata) -> bool {
         // Unlike the modification time, the change time cannot be set back by `cp -p`.
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
+        self.precedes((metadata.ctime(), metadata.ctime_nsec()))
+    }
+
+    fn precedes(&self, changed: (i64, i64)) -> bool {
         let since_epoch = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).ok();
         let recorded = self.options.recorded_at.and_then(since_epoch);
         recorded.is_none_or(|at| changed <= (at.as_secs() as i64, at.subsec_nanos().into()))

@@ -6,5 +6,6 @@ mod debug_files;
 mod debuginfod;
 mod kernel;
 pub mod lookup;
+mod mapped_often;
 pub mod recorded;
 mod tables;
