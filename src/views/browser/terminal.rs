@@ -12,6 +12,7 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, DisableMouseCapture, EnableMouseCapture};
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::{Browser, Request, Scene};
 use crate::sys::signals::{Signal, Signals, wait_readable};
@@ -121,7 +122,7 @@ impl Screen {
         } else {
             WAKE
         };
-        wait_readable(
+        let [has_bytes, ..] = wait_readable(
             [
                 Some(self.keyboard.as_fd()),
                 Some(self.signals.as_fd()),
@@ -135,6 +136,12 @@ impl Screen {
         // The library would read a closed terminal for ever.
         if !self.keyboard.is_terminal() {
             return Ok(Some(Exit::Signal(Signal::Hangup)));
+        }
+        if has_bytes && !event::poll(Duration::ZERO)? {
+            // The library is told of input once, and forgets it if a resize comes along or its
+            // buffer fills. Setting the terminal's modes makes the kernel tell it again.
+            let modes = tcgetattr(&self.keyboard)?;
+            tcsetattr(&self.keyboard, OptionalActions::Now, &modes)?;
         }
         let started = Instant::now();
         while started.elapsed() < BATCH && event::poll(Duration::ZERO)? {
