@@ -12,6 +12,8 @@ use crate::profile::{Code, Entry, LocationId, Profile, Weight};
 pub(super) const NO_NODE: u32 = u32::MAX;
 /// Fewer are not worth a thread.
 const ENTRIES_PER_PART: usize = 4096;
+/// Small parts even the work out, and stay in the CPU's cache.
+const PARTS_PER_WORKER: usize = 8;
 
 /// Nodes are in depth-first order. Each class of entries has roots of its own, which are no frames.
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,12 +115,16 @@ impl Trie {
         let (map, steps) = StepMap::build(code, options, &used);
 
         // Stacks with different roots share no node, so each worker takes some of the roots.
-        let count = parallel::width().min(1 + kept.len() / ENTRIES_PER_PART);
-        let part_of =
-            |root: LocationId| steps.steps[map.outer(root) as usize].label as usize % count;
+        let count = (PARTS_PER_WORKER * parallel::width()).min(1 + kept.len() / ENTRIES_PER_PART);
+        let mut parts = vec![Vec::new(); count];
+        for (index, class, root) in kept {
+            parts[steps.steps[map.outer(root) as usize].label as usize % count]
+                .push((index, class));
+        }
+        parts.sort_by_key(|entries| std::cmp::Reverse(entries.len()));
         let parts = parallel::map(count, |part| {
             let mut builder = Builder::new(code, &map, entry_classes.len());
-            for &(index, class, _) in kept.iter().filter(|(_, _, root)| part_of(*root) == part) {
+            for &(index, class) in &parts[part] {
                 builder.add(class, &event.entry(index as usize), options.stacks);
             }
             builder.finish()

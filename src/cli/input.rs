@@ -117,7 +117,6 @@ impl InputArgs {
 
 impl SymbolArgs {
     pub fn open(&self, path: &Path, force: bool, global: &Global) -> anyhow::Result<Reader> {
-        crate::sys::heap::prefer_huge_pages();
         let options = self.options(global)?;
         Ok(Reader::new(Session::open(path, force)?, options))
     }

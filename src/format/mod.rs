@@ -16,6 +16,7 @@ mod header;
 mod note;
 mod record;
 mod sample;
+mod sample_run;
 pub mod tracing;
 
 pub use attr::{Attr, Flag, branch_bit, event_kind, read_bit, sample_bit};
@@ -34,3 +35,4 @@ pub use header::{FileHeader, Header, HeaderError, Section};
 pub use note::Note;
 pub use record::{FileId, Mmap, MmapExtension, Record, Task};
 pub use sample::{ReadValue, ReadValues, Registers, Sample, SampleId};
+pub use sample_run::SampleRun;

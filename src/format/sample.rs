@@ -177,7 +177,7 @@ impl SampleId {
 
 impl<'a> Sample<'a> {
     /// The fields of one word each that come first.
-    const HEAD: u64 = SampleId::TRAILER | bit::IP | bit::ADDR | bit::PERIOD;
+    pub(super) const HEAD: u64 = SampleId::TRAILER | bit::IP | bit::ADDR | bit::PERIOD;
     /// The fields that come after the callchain.
     const TAIL: u64 = !(Self::HEAD | bit::READ | bit::CALLCHAIN);
 

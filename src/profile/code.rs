@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
 
+use super::functions::Functions;
 use crate::base::{CpuMode, Interner, Name, ObjectId, ObjectKey, escape, handle, parallel};
 use crate::session::Objects;
 use crate::symbols::{Detail, Place, Resolved, Resolver, SourceLine, SymbolKind};
@@ -102,7 +103,7 @@ pub struct Code {
     pub(super) dsos: Interner<Name>,
     pub(super) locations: Vec<(Location, Range<u32>)>,
     pub(super) frames: Vec<Frame>,
-    pub(super) functions: Interner<Function>,
+    pub(super) functions: Functions,
     pub(super) files: Interner<Name>,
 }
 
@@ -219,11 +220,11 @@ impl Code {
 
     #[inline]
     pub fn function(&self, id: FunctionId) -> &Function {
-        &self.functions[id.index()]
+        &self.functions.all[id.index()]
     }
 
     pub fn function_count(&self) -> usize {
-        self.functions.len()
+        self.functions.all.len()
     }
 
     pub fn file(&self, source: SourceLine) -> &Name {
@@ -329,7 +330,11 @@ impl Code {
             let location = &self.locations[index].0;
             (location.object, location.place(), LocationId(index as u32))
         });
-        let mut places: Vec<_> = places.collect();
+        let (unmapped, mut places): (Vec<_>, Vec<_>) =
+            places.partition(|(object, ..)| *object == Objects::UNKNOWN);
+        if !unmapped.is_empty() {
+            self.adopt(&unmapped, None);
+        }
         places.par_sort_unstable();
         let mut by_object: Vec<_> = places.chunk_by(|a, b| a.0 == b.0).collect();
         by_object.sort_by_key(|places| std::cmp::Reverse(places.len()));
@@ -340,10 +345,9 @@ impl Code {
                 .map(|(_, place, _)| *place)
                 .collect();
             distinct.dedup();
-            let resolver = resolver.filter(|_| object != Objects::UNKNOWN)?;
-            Some(resolver.resolve(&self.object(object).key, &distinct, detail))
+            Some(resolver?.resolve(&self.object(object).key, &distinct, detail))
         });
-        self.functions.reserve(places.len() / 2);
+
         self.frames.reserve(places.len());
         for (places, answer) in by_object.into_iter().zip(answers) {
             self.adopt(places, answer);
@@ -360,7 +364,7 @@ impl Code {
                 CpuMode::User
             },
         );
-        let mut intern = |function| FunctionId(self.functions.insert_full(function).0 as u32);
+
         let (mut functions, mut files) = (Vec::new(), Vec::new());
         if let Some(answer) = &answer {
             object.why_unnamed = answer.why_unnamed.clone().or(object.why_unnamed.take());
@@ -377,7 +381,7 @@ impl Code {
                     SymbolKind::Nameless => FunctionKind::Nameless,
                 };
                 let name = Some(symbol.name.clone());
-                intern(Function {
+                self.functions.intern(Function {
                     dso,
                     kind,
                     mode,
@@ -408,14 +412,19 @@ impl Code {
                         None => (FunctionKind::Address, None),
                     };
                     let (mode, start) = (location.mode, location.offset);
-                    let function = intern(Function {
+                    let function = Function {
                         dso,
                         kind,
                         mode,
                         start,
                         size: 0,
                         name,
-                    });
+                    };
+                    // Each unmapped address is one location. Walks of frame pointers give very many.
+                    let function = match location.object {
+                        Objects::UNKNOWN => self.functions.add_unique(function),
+                        _ => self.functions.intern(function),
+                    };
                     self.frames.push(Frame {
                         location: id,
                         function,

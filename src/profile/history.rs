@@ -226,7 +226,7 @@ fn copy(old: &Code, id: LocationId, new: &mut Profile) -> LocationId {
             file: file(source),
             ..source
         });
-        let function = FunctionId(code.functions.insert_full(function).0 as u32);
+        let function = code.functions.intern(function);
         code.frames.push(Frame {
             location: copy,
             function,

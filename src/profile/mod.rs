@@ -18,6 +18,7 @@ mod collector;
 mod derived;
 mod entries;
 mod filter;
+mod functions;
 mod history;
 mod hits;
 mod locations;

@@ -160,7 +160,10 @@ fn walk_chunk(
         reader,
         options,
         walker,
-        batch: Batch::default(),
+        batch: Batch {
+            details: Vec::with_capacity(chunk.record_count()),
+            ..Batch::default()
+        },
 
         task: None,
     };

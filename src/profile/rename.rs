@@ -31,8 +31,8 @@ impl Profile {
             function.dso = dsos[function.dso.index()];
             function
         };
-        let known = std::mem::take(&mut code.functions);
-        let intern = |function| FunctionId(code.functions.insert_full(function).0 as u32);
+        let known = std::mem::take(&mut code.functions).all;
+        let intern = |function| code.functions.intern(function);
         let functions: Vec<FunctionId> = known.into_iter().map(renamed).map(intern).collect();
         for frame in &mut code.frames {
             frame.function = functions[frame.function.index()];

@@ -318,7 +318,7 @@ impl<'a> Walker<'a> {
             offset,
             epoch,
             mode,
-            is_return,
+            is_return: is_return && object != Objects::UNKNOWN,
         }
     }
 }

@@ -42,13 +42,25 @@ pub struct Chunk {
     pub(super) counters: FxHashMap<CounterKey, u64>,
 }
 
+const USUAL_LEN: usize = 1 << 20;
+
 impl Chunk {
+    /// How many more bytes it takes before it may be full.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        USUAL_LEN.saturating_sub(self.size())
+    }
+
+    pub fn record_count(&self) -> usize {
+        self.records
+    }
+
     /// Large enough to make scheduling free, and small enough to keep every core busy. Samples with
     /// stack copies are large, and the unwinder learns from the earlier ones in their chunk.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         let size = self.size();
-        size >= 1 << 20 && (self.records >= 1024 || size >= 16 << 20)
+        size >= USUAL_LEN && (self.records >= 1024 || size >= 16 << 20)
     }
 
     pub fn size(&self) -> usize {

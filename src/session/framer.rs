@@ -88,6 +88,10 @@ impl Framer {
                 }
                 continue;
             }
+            if let len @ 1.. = scanner.accept_run(rest, origin) {
+                used += len;
+                continue;
+            }
             let found = match RawRecord::first(rest, endian) {
                 Ok(Some(raw)) => match raw.extent(rest, &scanner.recording.events) {
                     Extent::Whole => Ok(raw),

@@ -14,8 +14,8 @@ use super::history::Moment;
 use super::recording::{Damage, DamageKind, Recording};
 use super::timeline::{Change, Timeline};
 use crate::format::{
-    Attr, EventDescription, Flag, Malformed, Note, RawRecord, Record, Sample, SampleId, feature,
-    record_kind, sample_bit,
+    Attr, EventDescription, Flag, Malformed, Note, RawRecord, Record, Sample, SampleId, SampleRun,
+    feature, record_kind, sample_bit,
 };
 use crate::sys::mapped::Mapped;
 
@@ -126,7 +126,7 @@ impl Scanner {
 
     #[inline]
     pub fn accept(&mut self, raw: RawRecord, origin: Origin) -> io::Result<()> {
-        if !self.extend_chunk(raw, origin) {
+        if !self.extend_chunk(raw.bytes, 1, origin) {
             self.close_chunk()?;
             self.open_chunk(raw, origin);
         }
@@ -142,19 +142,49 @@ impl Scanner {
         Ok(())
     }
 
+    /// Takes the ordinary samples that `bytes` start with, as far as the open chunk has room, and
+    /// returns their length. It does what [`Scanner::accept`] would, for many at once.
     #[inline]
-    fn extend_chunk(&mut self, raw: RawRecord, origin: Origin) -> bool {
+    pub fn accept_run(&mut self, bytes: &[u8], origin: Origin) -> usize {
+        let room = self.open.as_ref().map_or(0, Chunk::room).min(bytes.len());
+        let Some(run) = SampleRun::first(
+            &bytes[..room],
+            self.recording.endian,
+            &self.recording.events,
+        ) else {
+            return 0;
+        };
+        if !self.extend_chunk(&bytes[..run.len], run.count as usize, origin) {
+            return 0;
+        }
+        self.count_samples(run.event, run.count, (run.earliest, run.latest));
+        self.position += run.len as u64;
+        run.len
+    }
+
+    #[inline]
+    fn count_samples(&mut self, event: usize, count: u64, times: (u64, u64)) {
+        let tally = &mut self.recording.tally;
+        tally.samples[event] += count;
+        let (first, last) = tally.sample_times.get_or_insert(times);
+        (*first, *last) = (times.0.min(*first), times.1.max(*last));
+        self.stamp(times.0);
+        self.stamp(times.1);
+    }
+
+    #[inline]
+    fn extend_chunk(&mut self, records: &[u8], count: usize, origin: Origin) -> bool {
         let Some(chunk) = self.open.as_mut().filter(|chunk| !chunk.is_full()) else {
             return false;
         };
         match (&mut chunk.storage, origin.file) {
             (Storage::Mapped(_, range), Some(_)) if range.end as u64 == origin.offset => {
-                range.end += raw.bytes.len()
+                range.end += records.len()
             }
-            (Storage::Owned(bytes), _) => bytes.extend_from_slice(raw.bytes),
+            (Storage::Owned(bytes), _) => bytes.extend_from_slice(records),
             _ => return false,
         }
-        chunk.records += 1;
+        chunk.records += count;
         true
     }
 
@@ -218,9 +248,7 @@ impl Scanner {
         };
         let attr = &events[event].attr;
         let time = SampleId::peek_sample(raw, attr)?.time;
-        tally.samples[event] += 1;
-        let (first, last) = tally.sample_times.get_or_insert((time, time));
-        (*first, *last) = (time.min(*first), time.max(*last));
+
         if let (true, Some(chunk)) = (attr.samples(sample_bit::READ), &mut self.open) {
             let sample = Sample::decode(raw, attr)?;
             for member in sample.read.members() {
@@ -229,7 +257,7 @@ impl Scanner {
                 chunk.counters.entry(key).or_insert(before);
             }
         }
-        self.stamp(time);
+        self.count_samples(event, 1, (time, time));
         Ok(())
     }
 
