@@ -6,7 +6,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::code::{Code, DsoId, Frame, FunctionId, Location, LocationId};
+use super::code::{Code, DsoId, Frame, Location, LocationId};
 use super::entries::{Entry, EventProfile, Key, Weight};
 use super::walker::Walk;
 use super::{Dimension, Profile};

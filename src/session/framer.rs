@@ -165,7 +165,10 @@ impl Framer {
             scanner.count(raw.kind);
             return match Record::decode(raw) {
                 Ok(Record::Compressed(piece)) => self.inflate(scanner, piece, place, origin.offset),
-                _ => Ok(scanner.note_damage(origin.offset, DamageKind::BadCompression)),
+                _ => {
+                    scanner.note_damage(origin.offset, DamageKind::BadCompression);
+                    Ok(())
+                }
             };
         }
         let len = raw.payload_len();
@@ -208,7 +211,8 @@ impl Framer {
         let inflater = match (&mut self.inflater, place) {
             // Nothing compresses twice.
             (_, Place::Expanded(_)) => {
-                return Ok(scanner.note_damage(offset, DamageKind::BadRecord));
+                scanner.note_damage(offset, DamageKind::BadRecord);
+                return Ok(());
             }
             (Some(inflater), _) => inflater,
             (vacant, _) => vacant.insert(Box::new(Inflater::new()?)),

@@ -41,6 +41,7 @@ pub fn favor_this_thread() {
     // A real-time policy that we were started with is better still.
     // SAFETY: the call takes no pointer.
     if matches!(
+        // SAFETY: it takes no pointer, and only reads this thread's policy.
         unsafe { libc::sched_getscheduler(0) },
         libc::SCHED_FIFO | libc::SCHED_RR
     ) {

@@ -44,7 +44,7 @@ pub fn hex_column(number: u64) -> [u8; 16] {
     // Every frame of `script` needs one, so all digits are made at once, one in each byte.
     let mut digits = u128::from(number);
     for shift in [32, 16, 8, 4] {
-        digits = (digits | digits << shift) & u128::MAX / ((1 << shift) + 1);
+        digits = (digits | digits << shift) & (u128::MAX / ((1 << shift) + 1));
     }
     let letters = (digits + 6 * ONES) >> 4 & ONES;
     let text = digits + u128::from(b'0') * ONES + letters * u128::from(b'a' - b'9' - 1);

@@ -5,8 +5,10 @@ use crate::support::*;
 
 const MS: u64 = 1_000_000;
 
+type Event<'a> = (&'a str, u64, &'a [(&'a str, usize)]);
+
 /// For each event, its name, its software counter, and stacks with their numbers of 1 ms samples.
-fn recording(events: &[(&str, u64, &[(&str, usize)])]) -> Vec<u8> {
+fn recording(events: &[Event]) -> Vec<u8> {
     let names: Vec<&str> = events.iter().map(|(name, ..)| *name).collect();
     let mut recording = Synthetic::new(&names);
     recording.comm("app", false);

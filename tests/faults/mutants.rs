@@ -171,7 +171,7 @@ fn no_mutant_panics_hangs_or_misleads() {
             fault
         })
     });
-    let [sound, refused, damaged] = [0, 1, 3].map(|status| Ok(status));
+    let [sound, refused, damaged] = [0, 1, 3].map(Ok);
     let [panics, hangs, misleading] = [Fault::Panic, Fault::Hang, Fault::Misleading].map(Err);
     let counts = [sound, refused, damaged, panics, hangs, misleading]
         .map(|kind| outcomes.iter().filter(|outcome| **outcome == kind).count());
