@@ -40,11 +40,8 @@ pub fn favor_this_thread() {
     };
     // A real-time policy that we were started with is better still.
     // SAFETY: the call takes no pointer.
-    if matches!(
-        // SAFETY: it takes no pointer, and only reads this thread's policy.
-        unsafe { libc::sched_getscheduler(0) },
-        libc::SCHED_FIFO | libc::SCHED_RR
-    ) {
+    let policy = unsafe { libc::sched_getscheduler(0) };
+    if matches!(policy, libc::SCHED_FIFO | libc::SCHED_RR) {
         return;
     }
     let current = rustix::process::getpriority_process(None).unwrap_or(0);

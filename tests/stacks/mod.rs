@@ -82,6 +82,8 @@ impl Stacks {
             .0
             .iter()
             .filter(|stack| stack.starts_with(CUT))
+            // Inside an exec the caller's stack is gone, and a launcher script may exec many times.
+            .filter(|stack| !stack.ends_with("execve"))
             .collect();
         assert!(
             cut.len() <= 2 + self.0.len() / 100,
