@@ -1,4 +1,4 @@
-//! An event's stacks as one tree from their roots. Rows and call trees are read from it, so their
+//! An event's stacks as trees from their roots. Rows and call trees are read from it, so their
 //! cost follows the number of its nodes rather than the depth of every stack.
 
 use rustc_hash::FxHashMap;
@@ -12,8 +12,6 @@ use crate::profile::{Code, Entry, LocationId, Profile, Weight};
 pub(super) const NO_NODE: u32 = u32::MAX;
 /// Fewer are not worth a thread.
 const ENTRIES_PER_PART: usize = 4096;
-/// Small parts even the work out, and stay in the CPU's cache.
-const PARTS_PER_WORKER: usize = 8;
 
 /// Nodes are in depth-first order. Each class of entries has roots of its own, which are no frames.
 #[derive(Clone, Copy, Debug, Default)]
@@ -92,7 +90,7 @@ impl Trie {
         let entry_keys: Vec<(SortKey, usize)> = options.keys.iter().filter_map(in_query).collect();
         let (event, mut entry_classes) = (&profile.events[event], Classes::default());
         let mut used = vec![false; code.location_count()];
-        // Each entry that counts: its index, its class, and the location at its root.
+        // Each entry that counts: its index and its class.
         let mut kept = Vec::with_capacity(event.entries().len());
         for (index, entry) in (0u32..)
             .zip(event.entries())
@@ -103,28 +101,23 @@ impl Trie {
                     .iter()
                     .map(|(key, at)| key.of_entry(code, &entry, *at)),
             );
-            let mut root = entry.leaf();
-            used[root.index()] = true;
+            used[entry.leaf().index()] = true;
             if options.stacks {
                 entry
                     .callers(code)
-                    .for_each(|caller| (used[caller.index()], root) = (true, caller));
+                    .for_each(|caller| used[caller.index()] = true);
             }
-            kept.push((index, class, root));
+            kept.push((index, class));
         }
         let (map, steps) = StepMap::build(code, options, &used);
 
-        // Stacks with different roots share no node, so each worker takes some of the roots.
-        let count = (PARTS_PER_WORKER * parallel::width()).min(1 + kept.len() / ENTRIES_PER_PART);
-        let mut parts = vec![Vec::new(); count];
-        for (index, class, root) in kept {
-            parts[steps.steps[map.outer(root) as usize].label as usize % count]
-                .push((index, class));
-        }
-        parts.sort_by_key(|entries| std::cmp::Reverse(entries.len()));
-        let parts = parallel::map(count, |part| {
+        // Each worker makes a trie of its own. They need not be merged: rows and call trees add up
+        // the nodes that are alike.
+        let size = kept.len().div_ceil(parallel::width()).max(ENTRIES_PER_PART);
+        let parts: Vec<_> = kept.chunks(size).collect();
+        let parts = parallel::map(parts.len(), |part| {
             let mut builder = Builder::new(code, &map, entry_classes.len());
-            for &(index, class) in &parts[part] {
+            for &(index, class) in parts[part] {
                 builder.add(class, &event.entry(index as usize), options.stacks);
             }
             builder.finish()

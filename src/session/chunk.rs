@@ -44,11 +44,49 @@ pub struct Chunk {
 
 const USUAL_LEN: usize = 1 << 20;
 
+/// Reads ahead of a walk from record to record. Each step of that walk needs the last one's size,
+/// so it would wait for memory every time; these loads do not depend on one another.
+#[derive(Default)]
+pub(super) struct ReadAhead {
+    until: u64,
+}
+
+impl ReadAhead {
+    /// A part of the CPU's nearest cache.
+    const LEN: usize = 16 << 10;
+
+    /// How far past `position` it has read.
+    #[inline]
+    pub fn left(&self, position: u64) -> usize {
+        self.until.saturating_sub(position) as usize
+    }
+
+    /// `bytes` are those from `position` on.
+    #[inline]
+    pub fn reach(&mut self, position: u64, bytes: &[u8]) {
+        if position >= self.until {
+            std::hint::black_box(
+                bytes
+                    .iter()
+                    .take(Self::LEN)
+                    .step_by(64)
+                    .fold(0, |sum, byte| sum ^ byte),
+            );
+            self.until = position + Self::LEN as u64;
+        }
+    }
+}
+
 impl Chunk {
     /// How many more bytes it takes before it may be full.
     #[inline]
     pub(super) fn room(&self) -> usize {
         USUAL_LEN.saturating_sub(self.size())
+    }
+
+    /// Whether its records are small enough that a walk over them reads much of it.
+    pub(super) fn is_dense(&self) -> bool {
+        self.size() < 1024 * self.records
     }
 
     pub fn record_count(&self) -> usize {

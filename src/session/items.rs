@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Session;
-use super::chunk::Chunk;
+use super::chunk::{Chunk, ReadAhead};
 use super::history::Moment;
 use super::recording::{Damage, DamageKind};
 use super::scanner::counter_key;
@@ -39,6 +39,7 @@ impl Session {
         let mut counters = chunk.counters.clone();
         let (mut sample, mut decoded_for) = (Sample::default(), 0);
         let mut next = chunk.position;
+        let mut read_ahead = chunk.is_dense().then(ReadAhead::default);
         let damaged = |position, kind| {
             let (part, offset) = (chunk.part, chunk.offset_of(position));
             self.note_damage(Damage { part, offset, kind });
@@ -46,6 +47,9 @@ impl Session {
         for raw in RawRecord::all(&bytes, recording.endian) {
             let position = next;
             next += raw.bytes.len() as u64;
+            if let Some(read_ahead) = &mut read_ahead {
+                read_ahead.reach(next, &bytes[(next - chunk.position) as usize..]);
+            }
             let moment = |time| Moment {
                 time: chunk.time_of(time, self.scanner.timed),
                 position,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::chunk::{Chunk, CounterKey, Spill, Storage};
+use super::chunk::{Chunk, CounterKey, ReadAhead, Spill, Storage};
 use super::history::Moment;
 use super::recording::{Damage, DamageKind, Recording};
 use super::timeline::{Change, Timeline};
@@ -54,6 +54,7 @@ pub(super) struct Scanner {
     horizon: u64,
     changes: Vec<(Moment, Change)>,
     counters: FxHashMap<CounterKey, u64>,
+    read_ahead: ReadAhead,
     open: Option<Chunk>,
     held: Vec<Chunk>,
     held_len: usize,
@@ -146,7 +147,15 @@ impl Scanner {
     /// returns their length. It does what [`Scanner::accept`] would, for many at once.
     #[inline]
     pub fn accept_run(&mut self, bytes: &[u8], origin: Origin) -> usize {
-        let room = self.open.as_ref().map_or(0, Chunk::room).min(bytes.len());
+        let Some(chunk) = self.open.as_ref().filter(|chunk| chunk.is_dense()) else {
+            return 0;
+        };
+        self.read_ahead.reach(self.position, bytes);
+
+        let room = chunk
+            .room()
+            .min(bytes.len())
+            .min(self.read_ahead.left(self.position));
         let Some(run) = SampleRun::first(
             &bytes[..room],
             self.recording.endian,
