@@ -11,7 +11,12 @@ pub struct ProbeTable {
 
 pub type ProbeKey = (u64, u32);
 
-/// The two parts of a key, and one more than its number; zero marks a free slot.
+/// Not zero, because fresh zeroed pages that are read before they are written fault twice.
+const FREE: u32 = u32::MAX;
+/// Below this many slots a table grows fourfold, since rehashing costs more than the memory.
+const SMALL: usize = 1 << 18;
+
+/// The two parts of a key, and its number.
 type Slot = (u64, u32, u32);
 
 impl ProbeTable {
@@ -30,11 +35,11 @@ impl ProbeTable {
             self.grow();
         }
         let slot = self.probe(key, is_same);
-        if self.slots[slot].2 == 0 {
-            self.slots[slot] = (key.0, key.1, new() + 1);
+        if self.slots[slot].2 == FREE {
+            self.slots[slot] = (key.0, key.1, new());
             self.len += 1;
         }
-        self.slots[slot].2 - 1
+        self.slots[slot].2
     }
 
     #[inline]
@@ -42,7 +47,7 @@ impl ProbeTable {
         if self.slots.is_empty() {
             None
         } else {
-            self.slots[self.probe(key, |_| true)].2.checked_sub(1)
+            Some(self.slots[self.probe(key, |_| true)].2).filter(|&number| number != FREE)
         }
     }
 
@@ -69,7 +74,7 @@ impl ProbeTable {
         let mut slot = self.home(key);
         loop {
             let (wide, narrow, number) = self.slots[slot];
-            if number == 0 || (wide, narrow) == key && is_same(number - 1) {
+            if number == FREE || (wide, narrow) == key && is_same(number) {
                 return slot;
             }
             slot = (slot + 1) & (self.slots.len() - 1);
@@ -78,10 +83,11 @@ impl ProbeTable {
 
     #[cold]
     fn grow(&mut self) {
-        let larger = vec![(0, 0, 0); (2 * self.slots.len()).max(64)];
+        let factor = if self.slots.len() < SMALL { 4 } else { 2 };
+        let larger = vec![(0, 0, FREE); (factor * self.slots.len()).max(64)];
         for old in std::mem::replace(&mut self.slots, larger)
             .into_iter()
-            .filter(|slot| slot.2 != 0)
+            .filter(|slot| slot.2 != FREE)
         {
             let slot = self.probe((old.0, old.1), |_| false);
             self.slots[slot] = old;

@@ -136,12 +136,24 @@ impl Location {
     }
 }
 
+/// `0x` and sixteen digits. A report may have a row for each of very many addresses.
+fn address_text(address: u64) -> String {
+    let mut text = String::with_capacity(18);
+    text.push_str("0x");
+    text.extend(
+        (0..16)
+            .rev()
+            .filter_map(|digit| char::from_digit((address >> (4 * digit)) as u32 & 15, 16)),
+    );
+    text
+}
+
 impl Function {
     /// Its name, or its address where it has none.
     pub fn name(&self) -> Cow<'_, [u8]> {
         match &self.name {
             Some(name) => Cow::Borrowed(name),
-            None => Cow::Owned(format!("{:#018x}", self.start).into_bytes()),
+            None => Cow::Owned(address_text(self.start).into_bytes()),
         }
     }
 
@@ -149,7 +161,7 @@ impl Function {
     pub fn text(&self) -> Cow<'_, str> {
         match &self.name {
             Some(name) => name.text(),
-            None => Cow::Owned(format!("{:#018x}", self.start)),
+            None => Cow::Owned(address_text(self.start)),
         }
     }
 
@@ -260,7 +272,7 @@ impl Code {
                 offset.wrapping_sub(function.start)
             ),
             FunctionKind::Cut | FunctionKind::Wait => function.text().into_owned(),
-            _ => format!("{offset:#018x}"),
+            _ => address_text(offset),
         }
     }
 
