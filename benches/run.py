@@ -26,6 +26,8 @@ LARGE = ["node", "build", "rg", "cc", "go", "jvm", "rust"]
 # A command this quick is run more often, since one late wake-up would move its median.
 QUICK_SECONDS = 0.3
 QUICK_REPEATS = 5
+# A command this quick is timed again without GNU time, whose own start would show.
+INSTANT_SECONDS = 0.025
 
 
 @dataclass
@@ -75,9 +77,16 @@ def measure(line: str, folder: Path) -> Cost:
     # GNU time is small, so its child does not start with this interpreter's peak memory.
     timed = ["time", "-o", "peak", "-f", "%M", *command]
     quiet = subprocess.DEVNULL
-    start = time.perf_counter()
-    subprocess.run(timed, cwd=folder, stdin=quiet, stdout=quiet, stderr=quiet, check=True)
-    return Cost(time.perf_counter() - start, int((folder / "peak").read_text()) / 1024)
+
+    def seconds(words: list[str]) -> float:
+        start = time.perf_counter()
+        subprocess.run(words, cwd=folder, stdin=quiet, stdout=quiet, stderr=quiet, check=True)
+        return time.perf_counter() - start
+
+    taken = seconds(timed)
+    if taken < INSTANT_SECONDS:
+        taken = seconds(command)
+    return Cost(taken, int((folder / "peak").read_text()) / 1024)
 
 
 def compare(case: Case, tools: dict[str, str], folder: Path, runs: int) -> str:
@@ -98,7 +107,7 @@ def compare(case: Case, tools: dict[str, str], folder: Path, runs: int) -> str:
         Cost(statistics.median(c.seconds for c in side) - case.workload, statistics.median(c.megabytes for c in side))
         for side in costs
     )
-    speed = f"{ours.seconds:.3f} s | {theirs.seconds:.2f} s | **{theirs.seconds / ours.seconds:.1f}x**"
+    speed = f"{ours.seconds:.3g} s | {theirs.seconds:.3g} s | **{theirs.seconds / ours.seconds:.1f}x**"
     memory = f"{ours.megabytes:.0f} / {theirs.megabytes:.0f} MB | {100 * ours.megabytes / theirs.megabytes:.0f}%"
     return f"{title} {speed} | {memory} |"
 
