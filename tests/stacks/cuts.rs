@@ -107,7 +107,9 @@ fn an_ordinary_user_gets_whole_stacks_with_little_locked_memory() {
 fn time_in_clone_and_vfork_has_whole_stacks_in_parent_and_child() {
     let scratch = with_frames("");
     for case in ["many_threads", "many_vforks"] {
-        let stacks = Stacks::record(&scratch, &format!("-F 10000 ./frames {case} 100"));
+        // Each new task starts a new period, so that must be shorter than these tasks live.
+        let options = "-F 40000 --call-graph dwarf,16384";
+        let stacks = Stacks::record(&scratch, &format!("{options} ./frames {case} 100"));
         stacks.assert_calls(&format!("main;{case}"));
     }
 }
