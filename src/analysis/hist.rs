@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::sort_key::SortKey;
 use super::trie::{NO_NODE, Trie};
-use crate::profile::{Entry, Profile, Query, Weight};
+use crate::profile::{Entry, Grain, Profile, Query, Weight};
 
 const NO_ROW: u32 = u32::MAX;
 
@@ -70,6 +70,15 @@ impl HistOptions {
         self.keys.iter().for_each(|key| key.require(query));
         query.stacks |= self.stacks;
         query.detail.lines |= self.nodes_by_line;
+    }
+
+    /// The coarsest that gives the same hist.
+    pub fn grain(&self) -> Grain {
+        let mut of_frames = self.keys.iter().filter(|key| key.dimension().is_none());
+        match !self.nodes_by_line && of_frames.all(SortKey::follows_function) {
+            true => Grain::Function,
+            false => Grain::Address,
+        }
     }
 }
 

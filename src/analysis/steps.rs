@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::hist::HistOptions;
 use super::sort_key::SortKey;
 use crate::base::Interner;
-use crate::profile::{Code, Frame, FrameId, LocationId};
+use crate::profile::{Code, Frame, FrameId, Grain, LocationId};
 
 const NONE: u32 = u32::MAX;
 
@@ -105,7 +105,7 @@ impl StepMap {
             .filter(|key| key.dimension().is_none())
             .copied()
             .collect();
-        let by_frame = options.nodes_by_line || !keys.iter().all(SortKey::follows_function);
+        let by_frame = options.grain() == Grain::Address;
         let mut builder = Builder {
             code,
             keys,

@@ -17,7 +17,7 @@ pub use identity::{BuildId, Identity};
 pub use mode::CpuMode;
 pub use name::{Name, escape};
 pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
-pub use probe_table::{ProbeKey, ProbeTable};
+pub use probe_table::{ProbeKey, ProbeTable, spread};
 pub use slice_table::SliceTable;
 pub use stop_reason::StopReason;
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -141,6 +142,14 @@ impl Binary {
             .filter(|load| offset.wrapping_sub(load.offset) < load.file_size);
         let load = holding.min_by_key(|load| !load.executable)?;
         load.address.checked_add(offset.checked_sub(load.offset)?)
+    }
+
+    /// The file offsets of the executable segment and its address, if there is just one.
+    pub fn code_segment(&self) -> Option<(Range<u64>, u64)> {
+        let mut segments = self.loads().filter(|load| load.executable);
+        let code = segments.next().filter(|_| segments.next().is_none())?;
+        let len = self.segment_bytes(code)?.len() as u64;
+        Some((code.offset..code.offset + len, code.address))
     }
 
     /// The file offset of the byte at an address.

@@ -300,6 +300,7 @@ impl Args {
             query.filter.times = times.clone();
         }
         options.require(&mut query);
+        query.grain = options.grain();
         query.detail.inline = self.children && !self.symbols.no_inline;
         input::check_filter(recording, &query.filter)?;
         Ok(Profile::load(reader, query, &|_| {})?)

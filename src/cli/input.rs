@@ -246,6 +246,11 @@ pub fn load(reader: Reader, query: Query) -> anyhow::Result<Profile> {
     Ok(profile?)
 }
 
+/// For what is large at the end of a command: the kernel frees its memory faster than we can.
+pub fn leave<T>(value: T) {
+    std::mem::forget(value);
+}
+
 /// Prints the notices, and gives the status that a command which read this recording ends with.
 pub fn conclude(recording: &Recording, notices: Vec<String>) -> Status {
     notices.into_iter().for_each(notice);

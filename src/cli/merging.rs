@@ -10,7 +10,7 @@ use super::status::{Status, Usage, notice};
 use super::weighing::{self, WeighingArgs};
 use crate::analysis::diff;
 use crate::analysis::merged::Merged;
-use crate::profile::{Dimension, Profile, Query};
+use crate::profile::{Dimension, Grain, Profile, Query};
 
 #[derive(clap::Args)]
 pub struct MergeArgs {
@@ -59,6 +59,7 @@ impl MergeArgs {
     pub fn query(&self) -> anyhow::Result<Query> {
         let mut query = Query {
             stacks: true,
+            grain: Grain::Function,
             max_stack: self.max_stack,
             filter: self.filters.filter()?,
             dimensions: vec![Dimension::Comm],
@@ -105,8 +106,7 @@ impl MergeArgs {
             merger.note(&profile);
             merger.add(&profile)?;
             if index + 1 == paths.len() {
-                // The process is about to end, and the kernel frees its memory faster than we can.
-                std::mem::forget(profile);
+                input::leave(profile);
             }
         }
         Ok(merger)

@@ -152,8 +152,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         }
         Ok(())
     })?;
-    Ok(input::conclude(
-        reader.recording(),
-        reader.recording().notices(),
-    ))
+    let status = input::conclude(reader.recording(), reader.recording().notices());
+    input::leave((reader, script, cursor));
+    Ok(status)
 }

@@ -8,7 +8,7 @@ use rayon::slice::ParallelSliceMut;
 use super::functions::Functions;
 use crate::base::{CpuMode, Interner, Name, ObjectId, ObjectKey, escape, handle, parallel};
 use crate::session::Objects;
-use crate::symbols::{Detail, Place, Resolved, Resolver, SourceLine, SymbolKind};
+use crate::symbols::{Detail, Place, Resolved, Resolver, SourceLine, Spans, SymbolKind};
 
 handle! {
     /// A [`Location`]. The numbering depends on scheduling, so it must never order any output.
@@ -36,6 +36,8 @@ pub struct Location {
     pub epoch: u32,
     pub mode: CpuMode,
     pub is_return: bool,
+    /// It stands for other addresses too; see [`Grain`](super::Grain).
+    pub is_span: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,6 +118,9 @@ impl Location {
     /// What [`LocationId::CUT`] stands for.
     pub(super) const CUT: Self = Self::pseudo(Pseudo::Cut);
 
+    /// Spans are used only where addresses and offsets are equal modulo this, which is longer.
+    pub(super) const SPAN_ALIGNMENT: u64 = 2 * Spans::LONGEST;
+
     /// A location that no address gives.
     pub(super) const fn pseudo(which: Pseudo) -> Self {
         Self {
@@ -124,7 +129,24 @@ impl Location {
             epoch: u32::MAX - which as u32,
             mode: CpuMode::User,
             is_return: false,
+            is_span: false,
         }
+    }
+
+    /// The offset of a run-time address that was given this location.
+    #[inline]
+    pub fn offset_of(&self, address: u64) -> u64 {
+        match (self.is_span, self.object) {
+            (false, _) => self.offset,
+            (true, Objects::UNKNOWN) => address,
+            (true, _) => self.offset + Self::distance_in_span(self.offset, address),
+        }
+    }
+
+    /// How far a run-time address is into the span at `offset`, of which 16 bits are enough.
+    #[inline]
+    pub(crate) fn distance_in_span(offset: u64, address: u64) -> u64 {
+        address.wrapping_sub(offset) % Self::SPAN_ALIGNMENT
     }
 
     /// The byte whose function and line are meant: for a return address, the last of its call.
@@ -307,6 +329,7 @@ impl Code {
             epoch,
             mode,
             is_return,
+            ..
         } = self.location(id);
         (
             self.function_order(self.frame(self.outer_frame(id)).function),

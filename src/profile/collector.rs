@@ -101,7 +101,12 @@ impl Collector {
                 texts: &self.texts,
                 derivation: self.derivation.as_ref(),
                 shares: Vec::new(),
-                walker: Walker::new(reader, &mut worker.cache),
+                walker: Walker::new(
+                    reader,
+                    &mut worker.cache,
+                    self.query.grain,
+                    self.query.detail,
+                ),
                 events: &mut worker.events,
                 pending: &mut worker.pending,
                 key: Key::default(),

@@ -1,10 +1,12 @@
 //! Which objects a recording's samples touched.
 
 use super::code::LocationId;
+use super::grain::Grain;
 use super::reader::Reader;
 use super::walker::{Walker, WalkerCache};
 use crate::base::{ObjectKey, ObjectKind, parallel};
 use crate::session::{self, Item};
+use crate::symbols::Detail;
 
 impl Reader {
     /// Reads to the end, and lists each object that a sample, a caller or a branch is in, in the
@@ -15,7 +17,8 @@ impl Reader {
             .collect();
         while let Some(window) = self.next_window()? {
             let outcomes = parallel::map_with(&mut caches, window.chunks.len(), |cache, index| {
-                let (mut walker, mut stack) = (Walker::new(self, cache), Vec::new());
+                let mut walker = Walker::new(self, cache, Grain::Address, Detail::default());
+                let mut stack = Vec::new();
                 self.session().visit(&window.chunks[index], |item, _| {
                     let Item::Hit(hit) = item else { return };
                     walker.enter(&hit);

@@ -1,17 +1,21 @@
 //! Numbers the locations that workers meet.
 //!
-//! The tables outgrow the CPU's cache, and a lookup that waits for memory costs more than all else
-//! that is done for a sample. So a worker only lists what it meets, and looks a whole chunk's worth
-//! up at once, where the waits overlap.
+//! The table outgrows the CPU's cache, and a lookup that waits for memory costs more than all else
+//! that is done for a sample. So a worker remembers only recent locations, lists the others, and
+//! looks a whole chunk's worth up at once, where the waits overlap.
 
 use rustc_hash::FxHashMap;
 
 use super::code::{Location, LocationId};
 use super::reader::Reader;
-use crate::base::{CpuMode, ObjectId, ProbeKey, ProbeTable};
+use crate::base::{CpuMode, ObjectId, ProbeKey, ProbeTable, spread};
 
 /// Marks a number that is an index into a worker's list.
 const PROVISIONAL: u32 = 1 << 31;
+/// A worker remembers two to this power of locations, in a quarter of a usual second-level cache.
+const RECENT_BITS: u32 = 14;
+/// No location has this mode.
+const NO_KEY: ProbeKey = (0, u32::MAX);
 
 /// Every location of a recording, by number.
 pub(super) struct Locations {
@@ -21,10 +25,11 @@ pub(super) struct Locations {
     others: FxHashMap<Location, LocationId>,
 }
 
-/// One worker's share of [`Locations`], which spares it the lock.
+/// What one worker knows of [`Locations`], which spares it the lock.
 #[derive(Default)]
 pub(super) struct LocationCache {
-    plain: ProbeTable,
+    /// The two parts of a key and its number. A location has one place here, which others may take.
+    recent: Vec<(u64, u32, u32)>,
     others: FxHashMap<Location, LocationId>,
     listed: Vec<ProbeKey>,
     numbers: Vec<u32>,
@@ -35,19 +40,20 @@ pub struct Numbers<'a>(&'a [u32]);
 
 #[inline]
 fn key_of(location: &Location) -> ProbeKey {
+    let flags = u32::from(location.is_span) << 1 | u32::from(location.is_return);
     (
         location.offset,
-        location.object.0 << 4 | (location.mode as u32) << 1 | u32::from(location.is_return),
+        location.object.0 << 5 | (location.mode as u32) << 2 | flags,
     )
 }
 
 fn location_of((offset, rest): ProbeKey) -> Location {
-    let mode = CpuMode::from_number(rest as u8 >> 1 & 7);
     Location {
-        object: ObjectId(rest >> 4),
+        object: ObjectId(rest >> 5),
         offset,
         epoch: 0,
-        mode,
+        mode: CpuMode::from_number(rest as u8 >> 2 & 7),
+        is_span: rest & 2 != 0,
         is_return: rest & 1 != 0,
     }
 }
@@ -65,6 +71,7 @@ impl Default for Locations {
 }
 
 impl Locations {
+    #[inline]
     pub fn intern(&mut self, location: Location) -> LocationId {
         let mut add = || {
             self.all.push(location);
@@ -78,6 +85,12 @@ impl Locations {
                 .or_insert_with(|| LocationId(add())),
         }
     }
+
+    /// Adds a span. Its object remembers the number, and a second one would do no harm.
+    pub fn add_span(&mut self, span: Location) -> LocationId {
+        self.all.push(span);
+        LocationId(self.all.len() as u32 - 1)
+    }
 }
 
 impl std::ops::Deref for Locations {
@@ -89,15 +102,18 @@ impl std::ops::Deref for Locations {
 }
 
 impl LocationCache {
+    /// The final number, at once.
     pub fn id(&mut self, reader: &Reader, location: Location) -> LocationId {
         let shared = || reader.locations().intern(location);
-        match location.epoch {
-            0 => LocationId(
-                self.plain
-                    .find_or_insert(key_of(&location), |_| true, || shared().0),
-            ),
-            _ => *self.others.entry(location).or_insert_with(shared),
+        if location.epoch != 0 {
+            return *self.others.entry(location).or_insert_with(shared);
         }
+        let key = key_of(&location);
+        let slot = self.slot(key);
+        if (slot.0, slot.1) != key || slot.2 & PROVISIONAL != 0 {
+            *slot = (key.0, key.1, shared().0);
+        }
+        LocationId(slot.2)
     }
 
     /// A number that [`LocationCache::settle`] will make final.
@@ -106,34 +122,38 @@ impl LocationCache {
         if location.epoch != 0 {
             return self.id(reader, location).0;
         }
-        self.listed.push(key_of(&location));
-        PROVISIONAL | (self.listed.len() as u32 - 1)
+        let (key, next) = (key_of(&location), PROVISIONAL | self.listed.len() as u32);
+        let slot = self.slot(key);
+        if (slot.0, slot.1) == key {
+            return slot.2;
+        }
+        *slot = (key.0, key.1, next);
+        self.listed.push(key);
+        next
     }
 
     pub fn settle(&mut self, reader: &Reader) -> Numbers<'_> {
-        let mut unknown = Vec::new();
         self.numbers.clear();
-        for keys in self.listed.chunks(ProbeTable::BATCH) {
-            self.plain.warm(keys.iter().copied());
-            for &key in keys {
-                let number = self.plain.find(key);
-                unknown.extend(number.is_none().then_some(self.numbers.len()));
-                self.numbers.push(number.unwrap_or(0));
-            }
-        }
-        for indexes in unknown.chunks(ProbeTable::BATCH) {
-            let keys = indexes.iter().map(|&index| self.listed[index]);
-            self.plain.warm(keys.clone());
+        for keys in self.listed.chunks(4 * ProbeTable::BATCH) {
             let mut shared = reader.locations();
-            shared.plain.warm(keys.clone());
-            for (&index, key) in indexes.iter().zip(keys) {
-                self.numbers[index] =
-                    self.plain
-                        .find_or_insert(key, |_| true, || shared.intern(location_of(key)).0);
-            }
+            shared.plain.warm(keys.iter().copied());
+            self.numbers
+                .extend(keys.iter().map(|&key| shared.intern(location_of(key)).0));
+        }
+        for index in 0..self.listed.len() {
+            let (key, number) = (self.listed[index], self.numbers[index]);
+            *self.slot(key) = (key.0, key.1, number);
         }
         self.listed.clear();
         Numbers(&self.numbers)
+    }
+
+    #[inline]
+    fn slot(&mut self, key: ProbeKey) -> &mut (u64, u32, u32) {
+        if self.recent.is_empty() {
+            self.recent = vec![(NO_KEY.0, NO_KEY.1, 0); 1 << RECENT_BITS];
+        }
+        &mut self.recent[(spread(key) >> (64 - RECENT_BITS)) as usize]
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::code::LocationId;
 use super::filter::SampleFilter;
+use super::grain::Grain;
 use super::reader::Reader;
 use super::walker::{Walk, Walker, WalkerCache};
 use crate::base::{Name, parallel};
@@ -26,6 +27,7 @@ pub struct CursorOptions {
     pub max_stack: Option<usize>,
     /// `None` leaves every location an address.
     pub detail: Option<Detail>,
+    pub grain: Grain,
     pub filter: SampleFilter,
     /// Keep each sample's record, for the fields that a [`Step`] does not hold.
     pub sample_records: bool,
@@ -154,7 +156,12 @@ fn walk_chunk(
     cache: &mut WalkerCache,
     chunk: &Chunk,
 ) -> io::Result<Vec<Step>> {
-    let mut walker = Walker::new(reader, cache);
+    let mut walker = Walker::new(
+        reader,
+        cache,
+        options.grain,
+        options.detail.unwrap_or_default(),
+    );
     walker.addresses = Some(Vec::with_capacity(chunk.size().min(1 << 20) / 8));
     let mut pass = Pass {
         reader,

@@ -1,6 +1,7 @@
 //! What to keep of each sample. The less is kept, the more samples share an entry.
 
 use super::filter::SampleFilter;
+use super::grain::Grain;
 use crate::base::CpuSet;
 use crate::symbols::Detail;
 
@@ -11,6 +12,7 @@ pub struct Query {
     /// Keep no more than this many frames, innermost first.
     pub max_stack: Option<usize>,
     pub detail: Detail,
+    pub grain: Grain,
     pub dimensions: Vec<Dimension>,
     pub filter: SampleFilter,
     /// Count each taken branch, at its target, in place of each sample.

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::code::Code;
+use super::code::{Code, Location, LocationId};
+use super::grain::SpanLocations;
 use super::locations::Locations;
-use crate::base::{Identity, Name, ObjectId, ObjectKey};
+use crate::base::{Identity, Name, ObjectId, ObjectKey, ObjectKind};
 use crate::binary::{Store, StoreOptions};
 use crate::format::tracing::{EventFormat, TracingData};
 use crate::format::{Attr, event_kind};
@@ -37,6 +38,7 @@ pub struct Reader {
 struct LazyTables {
     unwind: OnceLock<Option<Arc<UnwindTable>>>,
     jit: OnceLock<Option<Arc<JitHistory>>>,
+    spans: SpanLocations,
 }
 
 impl Reader {
@@ -186,6 +188,20 @@ impl Reader {
     #[inline]
     pub(super) fn key(&self, object: ObjectId) -> &ObjectKey {
         &self.code.object(object).key
+    }
+
+    /// The location that `exact` shares with its neighbours in a function, if it does.
+    #[inline]
+    pub(super) fn span_at(&self, exact: Location, detail: Detail) -> Option<LocationId> {
+        let load = || {
+            let key = self.key(exact.object);
+            // A build-id that is yet to come may name another file than the one at its path.
+            let is_settled = key.identity.is_some() || self.session.has_ended();
+            let is_file = matches!(key.kind, ObjectKind::File { .. });
+            (is_file && is_settled).then(|| self.resolver.spans(key, detail))?
+        };
+        let add = |span| self.locations().add_span(span);
+        self.lazy[exact.object.index()].spans.find(exact, load, add)
     }
 
     #[inline]

@@ -1,11 +1,13 @@
 //! Turns a sample's addresses into locations, unwinding its stack copy if it has one.
 
 use super::code::{Location, LocationId};
+use super::grain::Grain;
 use super::locations::{LocationCache, Numbers};
 use super::reader::Reader;
 use crate::base::{Arch, CpuMode, ObjectKind, StopReason};
 use crate::format::{Attr, Callchain, SampleId, Words, branch_bit, sample_bit};
 use crate::session::{AddressSpace, Hit, Mapping, Moment, Objects, View};
+use crate::symbols::Detail;
 use crate::unwind::{self, Snapshot, Unwinder};
 
 /// The kernel's limit where an attr gives none.
@@ -38,6 +40,8 @@ pub struct Walker<'a> {
     reader: &'a Reader,
     cache: &'a mut WalkerCache,
     arch: Arch,
+    grain: Grain,
+    detail: Detail,
     view: View<'a>,
     space: Option<&'a AddressSpace>,
     last_mapping: Mapping,
@@ -65,7 +69,13 @@ pub fn has_stacks(attr: &Attr) -> bool {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(reader: &'a Reader, cache: &'a mut WalkerCache) -> Self {
+    /// `detail` is what the locations will be named with.
+    pub fn new(
+        reader: &'a Reader,
+        cache: &'a mut WalkerCache,
+        grain: Grain,
+        detail: Detail,
+    ) -> Self {
         // What was learnt from other chunks would make the result depend on scheduling.
         cache.unwinder.reset();
         cache.runs.iter_mut().for_each(LastRun::clear);
@@ -79,6 +89,8 @@ impl<'a> Walker<'a> {
             reader,
             cache,
             arch,
+            grain,
+            detail,
             view,
             space: None,
             last_mapping: NOWHERE,
@@ -291,7 +303,18 @@ impl<'a> Walker<'a> {
     #[inline]
     fn number(&mut self, address: u64, mode: CpuMode, is_return: bool) -> u32 {
         self.first.get_or_insert((address, mode));
-        let location = self.location(address, mode, is_return);
+        let mut location = self.location(address, mode, is_return);
+        if location.object == Objects::UNKNOWN {
+            if self.grain == Grain::Name {
+                (location.offset, location.is_span) = (0, true);
+            }
+        } else if self.grain != Grain::Address
+            && mode == CpuMode::User
+            && (address ^ location.offset).is_multiple_of(Location::SPAN_ALIGNMENT)
+            && let Some(span) = self.reader.span_at(location, self.detail)
+        {
+            return span.0;
+        }
         self.cache.locations.provisional(self.reader, location)
     }
 
@@ -319,6 +342,7 @@ impl<'a> Walker<'a> {
             epoch,
             mode,
             is_return: is_return && object != Objects::UNKNOWN,
+            is_span: false,
         }
     }
 }

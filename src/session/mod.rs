@@ -178,6 +178,11 @@ impl Session {
         self.scan().map_err(|cause| self.error(cause))
     }
 
+    /// Whether the last window has been handed out.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     /// Scans to the end without decoding samples.
     pub fn skim(&mut self) -> Result<(), Error> {
         while self.next_window()?.is_some() {}

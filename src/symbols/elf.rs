@@ -6,6 +6,7 @@ use super::answers::{Answers, Function};
 use super::dwarf::{Chain, DebugInfo};
 use super::frame_bounds::FrameBounds;
 use super::plt::Plt;
+use super::spans::{Cuts, Spans};
 use super::table::{Found, SymbolTable};
 use super::{Detail, Place, SymbolKind};
 use crate::base::{ObjectKey, ObjectKind};
@@ -27,6 +28,7 @@ pub(super) struct ElfNames {
     plt: Plt,
     bounds: OnceLock<FrameBounds>,
     debug_info: OnceLock<Option<DebugInfo>>,
+    cuts: OnceLock<Option<Arc<Cuts>>>,
 }
 
 impl ElfNames {
@@ -44,6 +46,7 @@ impl ElfNames {
             binary,
             bounds: OnceLock::new(),
             debug_info: OnceLock::new(),
+            cuts: OnceLock::new(),
         }
     }
 
@@ -72,21 +75,56 @@ impl ElfNames {
         addresses: &[Option<u64>],
         detail: Detail,
     ) -> Vec<Chain> {
+        let debug_info = self.debug_info(store, key, detail);
+        debug_info.map_or_else(Vec::new, |info| info.chains(store, key, addresses, detail))
+    }
+
+    fn debug_info(&self, store: &Store, key: &ObjectKey, detail: Detail) -> Option<&DebugInfo> {
         // A module's DWARF is not usable until it is relocated.
         if detail == Detail::default() || self.binary.is_relocatable() {
-            return Vec::new();
+            return None;
         }
-        let debug_info = self.debug_info.get_or_init(|| {
+        let open = || {
             let file = match self.binary.has_section(".debug_info") {
                 true => Arc::clone(&self.binary),
                 false => store.debug_file(key)?,
             };
             DebugInfo::new(store, key, file)
-        });
-        let chains = debug_info
-            .as_ref()
-            .map(|info| info.chains(store, key, addresses, detail));
-        chains.unwrap_or_default()
+        };
+        self.debug_info.get_or_init(open).as_ref()
+    }
+
+    fn bounds(&self) -> &FrameBounds {
+        self.bounds.get_or_init(|| FrameBounds::new(&self.binary))
+    }
+
+    /// `None` if `detail` tells the addresses of a function apart.
+    pub(super) fn spans(
+        self: Arc<Self>,
+        store: &Store,
+        key: &ObjectKey,
+        detail: Detail,
+    ) -> Option<Spans> {
+        if self.debug_info(store, key, detail).is_some() {
+            return None;
+        }
+        let cut = || {
+            let (offsets, address) = self.binary.code_segment()?;
+            let frames = self.stripped.then(|| self.bounds().edges());
+            let edges = self.symbols.edges().chain(self.plt.edges());
+            Cuts::new(offsets, address, edges.chain(frames.into_iter().flatten())).map(Arc::new)
+        };
+        let cuts = self.cuts.get_or_init(cut).clone()?;
+        Some(Spans { names: self, cuts })
+    }
+
+    /// Whether a function holds this offset by virtue of the edges that spans were cut at.
+    pub(super) fn has_whole_span_at(&self, offset: u64) -> bool {
+        self.binary.address_of(offset).is_some_and(|address| {
+            let in_frame = || self.stripped && self.bounds().find(address).is_some();
+            let in_symbol = || self.symbols.find(address).is_some_and(|found| found.sized);
+            !self.plt.holds(address) && (in_frame() || in_symbol())
+        })
     }
 
     pub(super) fn answer<'a>(
@@ -137,8 +175,7 @@ impl ElfNames {
         if let Some(found) = found.filter(|found| found.sized) {
             return Some(found.function.clone());
         }
-        let bounds = self.bounds.get_or_init(|| FrameBounds::new(&self.binary));
-        let bounds = bounds.find(address);
+        let bounds = self.bounds().find(address);
         // A sizeless symbol does not reach into another function, nor past code that was stripped.
         let label = found
             .map(|found| &found.function)

@@ -40,6 +40,12 @@ impl FrameBounds {
         Self(functions)
     }
 
+    pub(super) fn edges(&self) -> impl Iterator<Item = u64> {
+        self.0
+            .iter()
+            .flat_map(|function| [function.start, function.end])
+    }
+
     pub(super) fn find(&self, address: u64) -> Option<&Range<u64>> {
         let after = self.0.partition_point(|function| function.start <= address);
         self.0[..after]

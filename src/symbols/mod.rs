@@ -13,6 +13,7 @@ mod plt;
 mod recording;
 mod resolved;
 mod resolver;
+mod spans;
 mod table;
 
 pub use crate::binary::JitHistory;
@@ -21,3 +22,4 @@ pub use needs::needed_files;
 
 pub use resolved::{Detail, Frame, Place, Resolved, SourceLine, Symbol, SymbolKind};
 pub use resolver::{Resolver, ResolverOptions};
+pub use spans::Spans;

@@ -31,6 +31,18 @@ impl Plt {
         }
     }
 
+    pub(super) fn edges(&self) -> impl Iterator<Item = u64> {
+        self.sections
+            .iter()
+            .flat_map(|(_, range)| [range.start, range.end])
+    }
+
+    pub(super) fn holds(&self, address: u64) -> bool {
+        self.sections
+            .iter()
+            .any(|(_, range)| range.contains(&address))
+    }
+
     /// `f@plt` in a stub; the section's name in the code that stubs share.
     pub(super) fn find(
         &self,

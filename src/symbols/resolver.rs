@@ -6,7 +6,7 @@ use super::answers::{Answers, Function};
 use super::elf::{ElfNames, Layout};
 use super::jit::JitNames;
 use super::kernel::Kallsyms;
-use super::{Detail, JitHistory, Place, Resolved};
+use super::{Detail, JitHistory, Place, Resolved, Spans};
 use crate::base::{Name, ObjectKey, ObjectKind};
 use crate::binary::{Binary, Contents, Memo, Store, Unavailable};
 
@@ -107,6 +107,14 @@ impl Resolver {
                 let found = offsets.map(|at| function.contains(at).then(|| function.clone()));
                 Answers::from_iter(found).finish(false, || Unavailable::NoFile.to_string())
             }
+        }
+    }
+
+    /// The spans of a program or library, if at this `detail` their addresses are all alike.
+    pub fn spans(&self, key: &ObjectKey, detail: Detail) -> Option<Spans> {
+        match self.names(key) {
+            Ok(Names::Elf(names, Layout::Segments)) => names.spans(&self.store, key, detail),
+            _ => None,
         }
     }
 

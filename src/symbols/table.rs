@@ -84,6 +84,12 @@ impl SymbolTable {
         entry.map(|entry| entry.start)
     }
 
+    /// The addresses at which [`SymbolTable::find`] may change its answer.
+    pub(super) fn edges(&self) -> impl Iterator<Item = u64> {
+        let starts = self.entries.iter().map(|entry| entry.start);
+        starts.chain(self.entries.iter().map(|entry| entry.end))
+    }
+
     /// The innermost symbol whose size covers `address`, or else a sizeless one just before it.
     pub(super) fn find(&self, address: u64) -> Option<Found<'_>> {
         let after = self.entries.partition_point(|e| e.start <= address);

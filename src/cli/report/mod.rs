@@ -219,7 +219,11 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         // The browser opens on self cost, whose trees are of callers unless -g says otherwise.
         args.no_children = !args.children;
     }
-    let (query, layout) = args.plan(reader.recording())?;
+    let (mut query, layout) = args.plan(reader.recording())?;
+    // The browser annotates, for which it needs every address.
+    if !browses {
+        query.grain = layout.hist.grain();
+    }
     let profile = input::load(reader, query)?;
     let grouped = (args.group || args.no_group).then_some(args.group);
     let alone = |event| EventGroup::alone(&profile, event);
@@ -235,7 +239,7 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
             .context("cannot use the terminal")?;
         let status = status_of(exit)
             .unwrap_or_else(|| input::conclude(profile.recording(), profile.notices()));
-        std::mem::forget(profile);
+        input::leave(profile);
         return Ok(status);
     }
     with_stdout(true, |out| {
@@ -257,8 +261,7 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         Ok(report::write(out, &profile, &groups, &layout)?)
     })?;
     let status = input::conclude(profile.recording(), profile.notices());
-    // The process is about to end, and the kernel frees its memory faster than we can.
-    std::mem::forget(profile);
+    input::leave(profile);
     Ok(status)
 }
 

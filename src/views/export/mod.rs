@@ -8,7 +8,7 @@ mod pprof;
 use std::io::{self, Write};
 
 use crate::analysis::merged::Merged;
-use crate::profile::{Dimension, Query};
+use crate::profile::{Dimension, Grain, Query};
 
 /// Stacks are formatted in parallel, this many at a time.
 const STACKS_PER_PIECE: usize = 2048;
@@ -28,6 +28,9 @@ impl Format {
             query.keep(Dimension::Pid);
             query.keep(Dimension::Tid);
             query.detail.lines = true;
+        }
+        if matches!(self, Self::Pprof | Self::Json) {
+            query.grain = Grain::Address;
         }
         query.ticks = self == Self::Firefox;
     }

@@ -80,6 +80,7 @@ impl Extras<'_> {
                 self.style.write_names(
                     self.reader.code(),
                     &self.reader.code().own_frame(location),
+                    sample.addr,
                     out,
                 );
             }
@@ -189,9 +190,7 @@ impl Extras<'_> {
     ) {
         let code = self.reader.code();
         match (form, location) {
-            (Field::BranchSymbols, Some(location)) => {
-                write_symbol(code, &code.own_frame(location), true, out)
-            }
+            (Field::BranchSymbols, Some(location)) => write_symbol(code, location, out),
             (_, location) => {
                 let offset = location
                     .filter(|_| form == Field::BranchOffsets)

@@ -2,7 +2,7 @@
 
 use super::fields::{Field, Fields};
 use crate::base::parallel;
-use crate::profile::{Code, Frame, FunctionKind, LocationId};
+use crate::profile::{Code, Frame, FunctionKind, Location, LocationId};
 use crate::views::text::{hex_column, write_hex};
 
 const LOCATIONS_PER_JOB: usize = 4096;
@@ -18,9 +18,30 @@ pub(super) struct Style {
 pub(super) struct StackLines {
     pub style: Style,
     text: Vec<u8>,
-    ends: Vec<usize>,
-    /// Whether it has more than one frame.
-    inlines: Vec<bool>,
+    slots: Vec<Slot>,
+}
+
+/// Where a location's lines are in the text.
+#[derive(Clone, Copy)]
+struct Slot {
+    start: usize,
+    len: u32,
+    form: Form,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Plain,
+    /// It has several frames.
+    Inlined,
+    /// It is a span, whose addresses differ in their offsets from the function's start.
+    Span {
+        /// Where in its text those digits go.
+        gap: u32,
+        /// The low bits of its offset in the object, and its own offset in the function.
+        span: u16,
+        depth: u64,
+    },
 }
 
 impl StackLines {
@@ -28,61 +49,82 @@ impl StackLines {
         Self {
             style,
             text: Vec::new(),
-            ends: vec![0],
-            inlines: Vec::new(),
+            slots: Vec::new(),
         }
     }
 
     /// Formats the locations that are new in `code`.
     pub fn catch_up(&mut self, code: &Code) {
-        let (known, count) = (self.inlines.len(), code.location_count());
-        let new = (known..count).map(|location| LocationId(location as u32));
+        let new = (self.slots.len()..code.location_count()).map(|index| LocationId(index as u32));
         let pieces = parallel::map(new.len().div_ceil(LOCATIONS_PER_JOB), |job| {
-            let (mut text, mut ends) = (Vec::new(), Vec::new());
-            for location in new
+            let mut text = Vec::new();
+            let locations = new
                 .clone()
                 .skip(job * LOCATIONS_PER_JOB)
-                .take(LOCATIONS_PER_JOB)
-            {
-                for frame in code.frames_at(location).map(|frame| code.frame(frame)) {
-                    text.extend_from_slice(&[b'\t'; 17]);
-                    self.style.write_names(code, frame, &mut text);
-                    self.style.write_source(code, frame, &mut text);
-                    text.push(b'\n');
-                }
-                ends.push(text.len());
-            }
-            (text, ends)
+                .take(LOCATIONS_PER_JOB);
+            let slots: Vec<_> = locations
+                .map(|id| self.format(code, id, &mut text))
+                .collect();
+            (text, slots)
         });
-        self.inlines
-            .extend(new.map(|location| code.frames_at(location).len() > 1));
-        for (text, ends) in pieces {
-            self.ends
-                .extend(ends.iter().map(|end| self.text.len() + end));
+        for (text, slots) in pieces {
+            self.slots.extend(slots.into_iter().map(|slot| Slot {
+                start: self.text.len() + slot.start,
+                ..slot
+            }));
             self.text.extend(text);
         }
     }
 
-    /// Brings these locations' text into the CPU's cache, with loads that can overlap.
-    pub fn warm(&self, locations: impl Iterator<Item = LocationId>) {
-        std::hint::black_box(locations.fold(0, |sum, location| {
-            sum ^ self.text[self.ends[location.index() + 1] - 1]
-        }));
+    fn format(&self, code: &Code, id: LocationId, text: &mut Vec<u8>) -> Slot {
+        let (start, location, frames) = (text.len(), code.location(id), code.frames_at(id));
+        let mut form = if frames.len() > 1 {
+            Form::Inlined
+        } else {
+            Form::Plain
+        };
+        for frame in frames.map(|frame| code.frame(frame)) {
+            text.extend_from_slice(&[b'\t'; 17]);
+            self.style
+                .write_names_around(code, frame, text, |text, from| match location.is_span {
+                    true => {
+                        form = Form::Span {
+                            gap: (text.len() - start) as u32,
+                            span: location.offset as u16,
+                            depth: location.offset.wrapping_sub(from),
+                        }
+                    }
+                    false => write_hex(text, location.offset.wrapping_sub(from), 0),
+                });
+            self.style.write_source(code, frame, text);
+            text.push(b'\n');
+        }
+        let len = (text.len() - start) as u32;
+        Slot { start, len, form }
     }
 
     #[inline]
     pub fn write(&self, location: LocationId, address: u64, out: &mut Vec<u8>) {
-        let (mut line, column) = (out.len(), hex_column(address));
-        out.extend_from_slice(
-            &self.text[self.ends[location.index()]..self.ends[location.index() + 1]],
-        );
+        let Slot { start, len, form } = self.slots[location.index()];
+        let (text, column) = (&self.text[start..][..len as usize], hex_column(address));
+        let mut line = out.len();
+        if let Form::Span { gap, span, depth } = form {
+            out.extend_from_slice(&text[..gap as usize]);
+            write_hex(
+                out,
+                depth.wrapping_add(Location::distance_in_span(span.into(), address)),
+                0,
+            );
+            out.extend_from_slice(&text[gap as usize..]);
+        } else {
+            out.extend_from_slice(text);
+        }
         loop {
             out[line + 1..][..16].copy_from_slice(&column);
             // Names are escaped, so only the start of a frame's line is a tab.
-            match self.inlines[location.index()]
-                .then(|| memchr::memchr(b'\t', &out[line + 1..]))
-                .flatten()
-            {
+            let next =
+                matches!(form, Form::Inlined).then(|| memchr::memchr(b'\t', &out[line + 1..]));
+            match next.flatten() {
                 Some(distance) => line += 1 + distance,
                 None => return,
             }
@@ -91,11 +133,28 @@ impl StackLines {
 }
 
 impl Style {
-    /// ` symbol+0xoffset (object)`, as far as the fields ask.
-    pub fn write_names(&self, code: &Code, frame: &Frame, out: &mut Vec<u8>) {
+    /// ` symbol+0xoffset (object)`, as far as the fields ask. `address` is the run-time one.
+    pub fn write_names(&self, code: &Code, frame: &Frame, address: u64, out: &mut Vec<u8>) {
+        let offset = code.location(frame.location).offset_of(address);
+        self.write_names_around(code, frame, out, |out, start| {
+            write_hex(out, offset.wrapping_sub(start), 0)
+        });
+    }
+
+    /// The same, with the digits of the offset left to `digits`, which gets the function's start.
+    fn write_names_around(
+        &self,
+        code: &Code,
+        frame: &Frame,
+        out: &mut Vec<u8>,
+        digits: impl FnOnce(&mut Vec<u8>, u64),
+    ) {
         if self.fields.has(Field::Symbol) {
             out.push(b' ');
-            write_symbol(code, frame, self.fields.has(Field::SymbolOffset), out);
+            if write_function(code, frame, out) && self.fields.has(Field::SymbolOffset) {
+                out.extend_from_slice(b"+0x");
+                digits(out, code.function_at(frame.location).start);
+            }
         }
         match code.function(frame.function).kind {
             FunctionKind::Inlined => out.extend_from_slice(b" (inlined)"),
@@ -137,20 +196,21 @@ impl Style {
     }
 }
 
-pub(super) fn write_symbol(code: &Code, frame: &Frame, with_offset: bool, out: &mut Vec<u8>) {
+/// Returns whether an offset from it means anything.
+fn write_function(code: &Code, frame: &Frame, out: &mut Vec<u8>) -> bool {
     let function = code.function(frame.function);
-    if function.is_unnamed() {
-        return out.extend_from_slice(b"[unknown]");
+    match function.is_unnamed() {
+        true => out.extend_from_slice(b"[unknown]"),
+        false => out.extend_from_slice(function.text().as_bytes()),
     }
-    out.extend_from_slice(function.text().as_bytes());
-    if with_offset && function.kind != FunctionKind::Cut {
+    !function.is_unnamed() && function.kind != FunctionKind::Cut
+}
+
+/// `symbol+0xoffset` of a location that is one address.
+pub(super) fn write_symbol(code: &Code, id: LocationId, out: &mut Vec<u8>) {
+    if write_function(code, &code.own_frame(id), out) {
+        let offset = code.location(id).offset;
         out.extend_from_slice(b"+0x");
-        write_hex(
-            out,
-            code.location(frame.location)
-                .offset
-                .wrapping_sub(code.function_at(frame.location).start),
-            0,
-        );
+        write_hex(out, offset.wrapping_sub(code.function_at(id).start), 0);
     }
 }

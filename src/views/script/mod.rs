@@ -12,7 +12,7 @@ use super::record_text::write_record;
 use super::text::{display_width, pad, write_decimal, write_digits, write_hex, write_right};
 use crate::base::parallel;
 use crate::format::{RawRecord, Sample};
-use crate::profile::{CursorOptions, Reader, SampleStep, Step, has_stacks};
+use crate::profile::{CursorOptions, Grain, Reader, SampleStep, Step, has_stacks};
 use crate::symbols::Detail;
 use extras::{Extras, RECORD_FIELDS, write_misc};
 use fields::{Field, Fields};
@@ -81,6 +81,10 @@ impl Script {
             inline,
             lines: any(&[Field::SourceLine]),
         });
+        if named && !any(&[Field::SourceLine, Field::DsoOffset]) && cursor.filter.symbols.is_empty()
+        {
+            cursor.grain = Grain::Name;
+        }
     }
 
     /// Whether a field shows the time of day, which needs the recording's clock reference.
@@ -114,15 +118,6 @@ impl Script {
             pieces.len(),
             || (),
             |(), piece, text| {
-                // Outer callers are the same from sample to sample, and so are in the cache already.
-                let innermost = || {
-                    pieces[piece]
-                        .iter()
-                        .flat_map(|step| step.locations().take(3))
-                };
-                self.stack_lines
-                    .iter()
-                    .for_each(|lines| lines.warm(innermost()));
                 pieces[piece]
                     .iter()
                     .for_each(|step| self.write_step(reader, step, text));
@@ -296,7 +291,7 @@ impl Script {
             let frame = reader.code().own_frame(step.leaf());
             out.push(b' ');
             write_hex(out, sample.ip, 16);
-            style.write_names(reader.code(), &frame, out);
+            style.write_names(reader.code(), &frame, sample.ip, out);
             style.write_source(reader.code(), &frame, out);
         }
         extras.iter().for_each(|extras| extras.write_after(out));

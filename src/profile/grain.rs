@@ -1,0 +1,77 @@
+//! Lets one location stand for many addresses of a function, where nobody will tell them apart.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::code::{Location, LocationId};
+use crate::symbols::Spans;
+
+/// An object that is met less often than this is not worth cutting into spans.
+const BUSY: u32 = 256;
+const UNSEEN: u32 = 0;
+const NO_FUNCTION: u32 = u32::MAX;
+
+/// Which addresses may share a location. Whether they do depends on scheduling; the names that
+/// they get do not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grain {
+    /// None may.
+    #[default]
+    Address,
+    /// Those of one function, if it has no inlined frames or lines to look up.
+    Function,
+    /// Those too that are in no object.
+    Name,
+}
+
+/// The location of each span of one object, which all workers share.
+#[derive(Default)]
+pub(super) struct SpanLocations {
+    meetings: AtomicU32,
+    table: OnceLock<Option<(Spans, Vec<AtomicU32>)>>,
+}
+
+impl SpanLocations {
+    /// The location of the span that holds `exact`, if that is a function's. One caller loads the
+    /// spans; meanwhile the others get `None`, and need not wait.
+    #[inline]
+    pub fn find(
+        &self,
+        exact: Location,
+        load: impl FnOnce() -> Option<Spans>,
+        add: impl FnOnce(Location) -> LocationId,
+    ) -> Option<LocationId> {
+        let Some(table) = self.table.get() else {
+            self.meet(load);
+            return None;
+        };
+        let (spans, numbers) = table.as_ref()?;
+        let (index, offset) = spans.find(exact.place().offset)?;
+        let mut number = numbers[index].load(Relaxed);
+        if number == UNSEEN {
+            let span = Location {
+                offset,
+                is_return: false,
+                is_span: true,
+                ..exact
+            };
+            number = match spans.is_function(offset) {
+                true => add(span).0,
+                false => NO_FUNCTION,
+            };
+            numbers[index].store(number, Relaxed);
+        }
+        (number != NO_FUNCTION).then_some(LocationId(number))
+    }
+
+    #[cold]
+    fn meet(&self, load: impl FnOnce() -> Option<Spans>) {
+        if self.meetings.fetch_add(1, Relaxed) == BUSY {
+            self.table.get_or_init(|| {
+                let spans = load()?;
+                let numbers = (0..spans.count()).map(|_| UNSEEN.into()).collect();
+                Some((spans, numbers))
+            });
+        }
+    }
+}
