@@ -243,7 +243,10 @@ fn tally_rows(trie: &Trie, children: bool) -> (Vec<Row>, Vec<u32>) {
         };
         trie.steps.classes.len()
     ];
-    let (mut rows, mut row_of_node) = (Vec::<Row>::new(), vec![NO_ROW; trie.nodes.len()]);
+    let (mut rows, mut row_of_node) = (
+        Vec::<Row>::with_capacity(seen.len()),
+        vec![NO_ROW; trie.nodes.len()],
+    );
     let (mut entry_class, mut ancestor_ends, mut endings) =
         (0, Vec::new(), trie.endings.as_slice());
     for index in trie

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::str::FromStr;
 
+use crate::base::write_escaped;
 use crate::format::{MemoryFact, SampleId};
 use crate::profile::{
-    Code, Dimension, DsoId, Entry, Frame, FunctionId, FunctionKind, LocationId, Profile, Query,
+    Code, Dimension, DsoId, Entry, Frame, Function, FunctionId, FunctionKind, LocationId, Profile,
+    Query,
 };
 use crate::symbols::SourceLine;
 
@@ -205,6 +207,7 @@ impl SortKey {
     }
 
     /// The value of a key that has no dimension.
+    #[inline]
     pub fn of_frame(&self, code: &Code, frame: &Frame) -> u64 {
         match self.source {
             Source::Frame(aspect) => aspect.value(code, frame),
@@ -252,7 +255,22 @@ impl SortKey {
         }
     }
 
+    /// Appends [`SortKey::label`]. The usual keys need no memory for that.
+    #[inline]
+    pub fn write_label(&self, profile: &Profile, value: u64, out: &mut Vec<u8>) {
+        let code = profile.code();
+        match self.source {
+            Source::Frame(Aspect::Symbol) => {
+                write_symbol(code.function(FunctionId(value as u32)), out)
+            }
+            Source::Frame(Aspect::Dso) => write_escaped(out, code.dso(DsoId(value as u32))),
+            Source::Value(_, Form::Text) => write_escaped(out, profile.text(value)),
+            _ => out.extend_from_slice(self.label(profile, value).as_bytes()),
+        }
+    }
+
     /// A number that, where it differs, orders values as [`SortKey::compare`] does.
+    #[inline]
     pub(super) fn rough_rank(&self, profile: &Profile, value: u64) -> u64 {
         let code = profile.code();
         match self.source {
@@ -282,6 +300,15 @@ impl SortKey {
     }
 }
 
+#[inline]
+fn write_symbol(function: &Function, out: &mut Vec<u8>) {
+    out.extend_from_slice(&[b'[', function.mode.letter() as u8, b']', b' ']);
+    function.write_text(out);
+    if function.kind == FunctionKind::Inlined {
+        out.extend_from_slice(b" (inlined)");
+    }
+}
+
 fn source_line(value: u64) -> SourceLine {
     SourceLine {
         file: (value >> 32) as u32,
@@ -297,6 +324,7 @@ impl Aspect {
         )
     }
 
+    #[inline]
     fn value(self, code: &Code, frame: &Frame) -> u64 {
         let site = || NO_SOURCE | u64::from(frame.location.0);
         match (self, frame.source) {
@@ -317,21 +345,9 @@ impl Aspect {
             Self::Dso => code.dso(DsoId(value as u32)).text(),
             Self::SymbolSize => value.to_string().into(),
             Self::Symbol => {
-                let function = code.function(FunctionId(value as u32));
-                let inlined = if function.kind == FunctionKind::Inlined {
-                    " (inlined)"
-                } else {
-                    ""
-                };
-                [
-                    "[",
-                    function.mode.letter().encode_utf8(&mut [0; 4]),
-                    "] ",
-                    &function.text(),
-                    inlined,
-                ]
-                .concat()
-                .into()
+                let mut text = Vec::new();
+                write_symbol(code.function(FunctionId(value as u32)), &mut text);
+                String::from_utf8_lossy(&text).into_owned().into()
             }
             Self::File | Self::FileWithPath if value == NO_SOURCE => "[unknown]".into(),
             Self::SymbolOffset => {

@@ -87,6 +87,13 @@ impl Classes {
     }
 
     #[inline]
+    pub fn is(&self, class: u32, values: impl Iterator<Item = u64>) -> bool {
+        values
+            .enumerate()
+            .all(|(index, value)| self.value(class, index) == value)
+    }
+
+    #[inline]
     pub fn value(&self, class: u32, index: usize) -> u64 {
         self.values[class as usize * self.width + index]
     }
@@ -116,6 +123,14 @@ impl StepMap {
             labels: Interner::default(),
             of_function: vec![NONE; code.function_count()],
         };
+        let expected = used.len().min(code.function_count());
+        builder.built.steps.reserve(expected);
+        builder.built.labels.reserve(expected);
+        builder
+            .built
+            .classes
+            .values
+            .reserve(expected * builder.keys.len());
         let mut map = Self {
             outer: vec![(0, false); used.len()],
             own: vec![0; if by_frame { used.len() } else { 0 }],

@@ -1,5 +1,7 @@
 //! The hists of a group of events side by side, in the order in which their rows are shown.
 
+use std::hint::black_box;
+use std::ops::Range;
 use std::str::FromStr;
 
 use rayon::prelude::*;
@@ -8,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::hist::{Hist, HistOptions, Row};
 use super::sort_key::{SortKey, UnknownKey};
 use crate::base::parallel;
-use crate::profile::Profile;
+use crate::profile::{FunctionId, Profile};
 
 const PARALLEL_SORT_LINES: usize = 4096;
 /// Later events of a group break no ties, since sorting recurses once for each.
@@ -183,7 +185,11 @@ impl Table {
             Rank::Exact(index) => {
                 lines.sort_unstable_by(|a, b| keys[index].compare(profile, a.0, b.0))
             }
-            _ => lines.sort_unstable_by_key(|(number, _)| *number),
+            // Ties stay in the order of their rows, which the next number is read from.
+            _ if lines.len() > PARALLEL_SORT_LINES && !lines.is_sorted() => {
+                radsort::sort_by_key(lines, |(number, _)| *number)
+            }
+            _ => lines.sort_by_key(|(number, _)| *number),
         }
         let exact: Vec<Rank>;
         let later = match rank {
@@ -208,6 +214,9 @@ impl Table {
 
     /// Leaves out the lines whose share of every event is below `percent`.
     pub fn limit(&mut self, percent: f64) {
+        if percent <= 0.0 {
+            return;
+        }
         let mut order = std::mem::take(&mut self.order);
         order.retain(|&line| {
             let line = self.unordered(line);
@@ -229,6 +238,22 @@ impl Table {
     #[inline]
     pub fn line(&self, index: usize) -> Line<'_> {
         self.unordered(self.order[index])
+    }
+
+    /// Brings what these lines show into the CPU's cache. Rows lie in no order, and here the waits
+    /// for them overlap.
+    pub fn warm(&self, profile: &Profile, lines: Range<usize>) {
+        let (hist, code) = (&self.hists[0], profile.code());
+        let rows: Vec<usize> = lines.filter_map(|index| self.line(index).row(0)).collect();
+        black_box(rows.iter().fold(0, |sum, &row| {
+            sum ^ hist.rows[row].own.period ^ u64::from(hist.rows[row].depth)
+        }));
+        if let Some(key) = hist.options.keys.iter().position(SortKey::is_function) {
+            let ids: Vec<u64> = rows.iter().map(|&row| hist.value(row, key)).collect();
+            black_box(ids.iter().fold(0, |sum, &id| {
+                sum ^ code.function(FunctionId(id as u32)).start
+            }));
+        }
     }
 
     /// The lines that are shown, in the order that is quickest to read.

@@ -1,6 +1,7 @@
 //! An event's stacks as trees from their roots. Rows and call trees are read from it, so their
 //! cost follows the number of its nodes rather than the depth of every stack.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::hist::HistOptions;
@@ -51,7 +52,10 @@ struct Builder<'a> {
     code: &'a Code,
     steps: &'a StepMap,
     nodes: Vec<Growing>,
-    /// The children other than each node's first.
+    /// For each step, the parent and the index of one child that is not its parent's first, or
+    /// zeros. False callers each have one parent, and so need no hashing.
+    first_uses: Vec<(u32, u32)>,
+    /// All other children.
     later_children: FxHashMap<(u32, u32), u32>,
     endings: Vec<Ending>,
     /// The root of each class of entries, and of the previous entry.
@@ -59,6 +63,12 @@ struct Builder<'a> {
     last_root: u32,
     /// The callers of the previous entry from its root, each with the node that it led to.
     trail: Vec<(LocationId, u32)>,
+}
+
+struct Part {
+    /// A parent comes before its children.
+    nodes: Vec<Growing>,
+    endings: Vec<Ending>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,11 +106,13 @@ impl Trie {
             .zip(event.entries())
             .filter(|(_, entry)| keep(entry))
         {
-            let class = entry_classes.intern(
-                entry_keys
-                    .iter()
-                    .map(|(key, at)| key.of_entry(code, &entry, *at)),
-            );
+            let values = entry_keys
+                .iter()
+                .map(|(key, at)| key.of_entry(code, &entry, *at));
+            let class = match kept.last() {
+                Some(&(_, last)) if entry_classes.is(last, values.clone()) => last,
+                _ => entry_classes.intern(values),
+            };
             used[entry.leaf().index()] = true;
             if options.stacks {
                 entry
@@ -116,11 +128,15 @@ impl Trie {
         let size = kept.len().div_ceil(parallel::width()).max(ENTRIES_PER_PART);
         let parts: Vec<_> = kept.chunks(size).collect();
         let parts = parallel::map(parts.len(), |part| {
-            let mut builder = Builder::new(code, &map, entry_classes.len());
+            let sizes = (entry_classes.len(), steps.steps.len(), parts[part].len());
+            let mut builder = Builder::new(code, &map, sizes);
             for &(index, class) in parts[part] {
                 builder.add(class, &event.entry(index as usize), options.stacks);
             }
-            builder.finish()
+            Part {
+                nodes: builder.nodes,
+                endings: builder.endings,
+            }
         });
         let (nodes, endings) = join(parts);
         Self {
@@ -150,39 +166,42 @@ impl Trie {
     }
 }
 
-type Part = (Vec<TrieNode>, Vec<Ending>);
-
-fn join(parts: Vec<Part>) -> Part {
-    let append = |(mut nodes, mut endings): Part, part: Part| {
-        let start = nodes.len() as u32;
-        let moved = |node: u32| if node == NO_NODE { node } else { start + node };
-        nodes.extend(part.0.iter().map(|node| TrieNode {
-            parent: moved(node.parent),
-            end: moved(node.end),
-            ..*node
-        }));
-        endings.extend(part.1.iter().map(|ending| Ending {
-            node: moved(ending.node),
-            owner: moved(ending.owner),
-            ..*ending
-        }));
-        (nodes, endings)
+/// Lays the parts out one after another, each in parallel.
+fn join(mut parts: Vec<Part>) -> (Vec<TrieNode>, Vec<Ending>) {
+    let count = parts.iter().map(|part| part.nodes.len()).sum();
+    let blank = rayon::iter::repeat_n(TrieNode::default(), count);
+    let mut nodes: Vec<TrieNode> = blank.with_min_len(ENTRIES_PER_PART).collect();
+    let (mut rest, mut jobs) = (nodes.as_mut_slice(), Vec::new());
+    for part in &mut parts {
+        let (start, place) = (count - rest.len(), rest.split_off_mut(..part.nodes.len()));
+        jobs.extend(place.map(|place| (part, start as u32, place)));
+    }
+    jobs.into_par_iter()
+        .for_each(|(part, start, place)| part.lay_out(start, place));
+    let append = |mut all: Vec<Ending>, more| {
+        all.extend(more);
+        all
     };
-    parts.into_iter().reduce(append).unwrap_or_default()
+    let endings = parts.into_iter().map(|part| part.endings).reduce(append);
+    (nodes, endings.unwrap_or_default())
 }
 
 impl<'a> Builder<'a> {
-    fn new(code: &'a Code, steps: &'a StepMap, classes: usize) -> Self {
-        let (nodes, later_children, endings, trail) = Default::default();
+    fn new(
+        code: &'a Code,
+        steps: &'a StepMap,
+        (classes, step_count, entries): (usize, usize, usize),
+    ) -> Self {
         Self {
             code,
             steps,
-            nodes,
-            later_children,
-            endings,
+            nodes: Vec::with_capacity(4 * entries),
+            first_uses: vec![(0, 0); step_count],
+            later_children: FxHashMap::default(),
+            endings: Vec::with_capacity(entries),
             roots: vec![NO_NODE; classes],
             last_root: NO_NODE,
-            trail,
+            trail: Vec::new(),
         }
     }
 
@@ -253,7 +272,14 @@ impl<'a> Builder<'a> {
         }
         let child = match node.first_step == step {
             true => node.first_child,
-            false => *self.later_children.entry((parent, step)).or_insert(next),
+            false => match &mut self.first_uses[step as usize] {
+                unused @ (_, 0) => {
+                    *unused = (parent, next);
+                    next
+                }
+                &mut (used_by, child) if used_by == parent => child,
+                _ => *self.later_children.entry((parent, step)).or_insert(next),
+            },
         };
         if child == next {
             self.add_node(parent, step)
@@ -272,50 +298,46 @@ impl<'a> Builder<'a> {
         });
         self.nodes.len() as u32 - 1
     }
+}
 
-    /// Renumbers the nodes depth first. A parent was always made before its children.
-    fn finish(mut self) -> Part {
-        drop(self.later_children);
-        let mut sizes = vec![1u32; self.nodes.len()];
-        for (index, node) in self
-            .nodes
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, node)| node.parent != NO_NODE)
-        {
-            sizes[node.parent as usize] += sizes[index];
+impl Part {
+    /// Writes the nodes depth first into `place`, which starts at index `start` of the trie.
+    fn lay_out(&mut self, start: u32, place: &mut [TrieNode]) {
+        let growing = std::mem::take(&mut self.nodes);
+        // For each node, first the size of its subtree and then its index in `place`.
+        let mut moved = vec![1u32; growing.len()];
+        for (index, node) in growing.iter().enumerate().rev() {
+            if node.parent != NO_NODE {
+                moved[node.parent as usize] += moved[index];
+            }
         }
-        let mut nodes = vec![TrieNode::default(); self.nodes.len()];
-        let (mut moved, mut next_root) = (Vec::<u32>::with_capacity(nodes.len()), 0);
-        for (node, size) in self.nodes.iter().zip(sizes) {
-            let parent = moved.get(node.parent as usize).copied().unwrap_or(NO_NODE);
+        let mut next_root = start;
+        for (old, node) in growing.iter().enumerate() {
+            let parent = moved.get(node.parent as usize).copied();
             // Until its last child is placed, a node's end is where the next child goes.
-            let cursor = nodes
-                .get_mut(parent as usize)
-                .map_or(&mut next_root, |parent| &mut parent.end);
-            let index = std::mem::replace(cursor, *cursor + size);
-            nodes[index as usize] = TrieNode {
-                parent,
+            let cursor = parent.map_or(&mut next_root, |parent| &mut place[parent as usize].end);
+            let index = std::mem::replace(cursor, *cursor + moved[old]);
+            moved[old] = index - start;
+            place[moved[old] as usize] = TrieNode {
+                parent: parent.map_or(NO_NODE, |parent| start + parent),
                 step: node.step,
                 end: index + 1,
                 weight: Weight::default(),
             };
-            moved.push(index);
         }
         for ending in &mut self.endings {
-            (ending.node, ending.owner) =
-                (moved[ending.node as usize], moved[ending.owner as usize]);
-            nodes[ending.node as usize].weight = ending.weight;
+            place[moved[ending.node as usize] as usize].weight = ending.weight;
+            (ending.node, ending.owner) = (
+                start + moved[ending.node as usize],
+                start + moved[ending.owner as usize],
+            );
         }
-        for index in (0..nodes.len()).rev() {
-            let TrieNode { parent, weight, .. } = nodes[index];
-            nodes
-                .get_mut(parent as usize)
-                .into_iter()
-                .for_each(|parent| parent.weight += weight);
+        for index in (0..place.len()).rev() {
+            let TrieNode { parent, weight, .. } = place[index];
+            if parent != NO_NODE {
+                place[(parent - start) as usize].weight += weight;
+            }
         }
         self.endings.sort_unstable_by_key(|ending| ending.owner);
-        (nodes, self.endings)
     }
 }

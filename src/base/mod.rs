@@ -2,6 +2,7 @@
 
 mod arch;
 mod cpu_set;
+mod hex;
 mod identity;
 mod mode;
 mod name;
@@ -13,9 +14,10 @@ mod stop_reason;
 
 pub use arch::Arch;
 pub use cpu_set::{CpuSet, CpuSetError};
+pub use hex::hex_digits;
 pub use identity::{BuildId, Identity};
 pub use mode::CpuMode;
-pub use name::{Name, escape};
+pub use name::{Name, escape, write_escaped};
 pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
 pub use probe_table::{ProbeKey, ProbeTable, spread};
 pub use slice_table::SliceTable;

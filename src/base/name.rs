@@ -37,13 +37,31 @@ impl Name {
 }
 
 /// Spells control characters, direction overrides and invalid UTF-8 as `\xNN`.
+#[inline]
 pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
-    let printable = bytes
-        .iter()
-        .fold(true, |all, b| all & (b' '..=b'~').contains(b));
-    if printable && let Ok(text) = str::from_utf8(bytes) {
-        return Cow::Borrowed(text);
+    match str::from_utf8(bytes) {
+        Ok(text) if is_plain(bytes) => Cow::Borrowed(text),
+        _ => spell_out(bytes).into(),
     }
+}
+
+/// Appends what [`escape`] gives.
+#[inline]
+pub fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
+    match is_plain(bytes) {
+        true => out.extend_from_slice(bytes),
+        false => out.extend_from_slice(spell_out(bytes).as_bytes()),
+    }
+}
+
+#[inline]
+fn is_plain(bytes: &[u8]) -> bool {
+    bytes
+        .iter()
+        .fold(true, |all, b| all & (b' '..=b'~').contains(b))
+}
+
+fn spell_out(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     let spell = |text: &mut String, bytes: &[u8]| {
         for byte in bytes {
@@ -61,7 +79,7 @@ pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
         }
         spell(&mut text, chunk.invalid());
     }
-    Cow::Owned(text)
+    text
 }
 
 impl std::ops::Deref for Name {

@@ -7,6 +7,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread::{Scope, ScopedJoinHandle};
 
 /// The number of workers: the usable CPUs, or `RAYON_NUM_THREADS`.
 pub fn width() -> usize {
@@ -30,21 +31,11 @@ pub fn map_with<S: Send, R: Send>(
     let mut states = states.iter_mut().take(count);
     let mut results = std::thread::scope(|scope| {
         let own = states.next();
-        // If a thread cannot be had, the others do its share.
-        let spawn = |state| {
-            std::thread::Builder::new()
-                .spawn_scoped(scope, || work(state))
-                .ok()
-        };
-        let others: Vec<_> = states.filter_map(spawn).collect();
+        let others: Vec<_> = states
+            .filter_map(|state| spawn(scope, || work(state)))
+            .collect();
         let mut results = own.map(work).unwrap_or_default();
-        for other in others {
-            results.extend(
-                other
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            );
-        }
+        results.extend(others.into_iter().flat_map(join));
         results
     });
     results.sort_unstable_by_key(|(index, _)| *index);
@@ -56,12 +47,32 @@ pub fn map<R: Send>(count: usize, job: impl Fn(usize) -> R + Sync) -> Vec<R> {
 }
 
 /// Runs two different jobs at once.
-pub fn both(first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
-    let jobs: [Box<dyn FnOnce() + Send>; 2] = [Box::new(first), Box::new(second)];
-    let jobs = jobs.map(|job| Mutex::new(Some(job)));
-    map(jobs.len(), |index| {
-        jobs[index].lock().ok()?.take().map(|job| job())
-    });
+pub fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
+    let second = Mutex::new(Some(second));
+    let claim = || {
+        let job = second.lock().ok()?.take();
+        job.map(|job| job())
+    };
+    std::thread::scope(|scope| {
+        let other = (width() > 1).then(|| spawn(scope, claim)).flatten();
+        let (first, own) = (first(), claim());
+        let second = own.or(other.and_then(join));
+        (first, second.expect("one of the two threads claims it"))
+    })
+}
+
+/// If a thread cannot be had, the others do its share.
+fn spawn<'scope, R: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    job: impl FnOnce() -> R + Send + 'scope,
+) -> Option<ScopedJoinHandle<'scope, R>> {
+    std::thread::Builder::new().spawn_scoped(scope, job).ok()
+}
+
+fn join<R>(thread: ScopedJoinHandle<R>) -> R {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Renders pieces `0..count` in parallel, and writes them in order.

@@ -63,6 +63,15 @@ impl SliceTable {
         self.ends.is_empty()
     }
 
+    /// Freezes it, adds all of `other`'s slices, and returns their numbers.
+    pub fn append(&mut self, other: &Self) -> std::ops::Range<usize> {
+        let (first, start) = (self.len(), self.words.len());
+        self.freeze();
+        self.words.extend_from_slice(&other.words);
+        self.ends.extend(other.ends.iter().map(|end| start + end));
+        first..self.len()
+    }
+
     /// Frees the index. Slices interned later may repeat earlier ones.
     pub fn freeze(&mut self) {
         self.index = ProbeTable::default();

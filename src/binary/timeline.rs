@@ -25,7 +25,7 @@ impl Timeline {
     pub(crate) fn new(ranges: impl Iterator<Item = Range<u64>>) -> Self {
         let ends = ranges.take(Self::MAX_RANGES).flat_map(|r| [r.start, r.end]);
         let mut ends: Vec<(u64, u32)> = ends.zip(0..).collect();
-        ends.sort_unstable_by_key(|&(address, _)| address);
+        radsort::sort_by_key(&mut ends, |&(address, _)| address);
         let mut bounds = Vec::new();
         let mut spans: Vec<_> = (0..ends.len() as u32 / 2).map(|n| (n, [0; 2])).collect();
         for (address, end) in ends {

@@ -6,7 +6,10 @@ use std::ops::Range;
 use rayon::slice::ParallelSliceMut;
 
 use super::functions::Functions;
-use crate::base::{CpuMode, Interner, Name, ObjectId, ObjectKey, escape, handle, parallel};
+use crate::base::{
+    CpuMode, Interner, Name, ObjectId, ObjectKey, escape, handle, hex_digits, parallel,
+    write_escaped,
+};
 use crate::session::Objects;
 use crate::symbols::{Detail, Place, Resolved, Resolver, SourceLine, Spans, SymbolKind};
 
@@ -159,15 +162,15 @@ impl Location {
 }
 
 /// `0x` and sixteen digits. A report may have a row for each of very many addresses.
+#[inline]
+fn address_bytes(address: u64) -> [u8; 18] {
+    let mut bytes = *b"0x0000000000000000";
+    bytes[2..].copy_from_slice(&hex_digits(address).to_be_bytes());
+    bytes
+}
+
 fn address_text(address: u64) -> String {
-    let mut text = String::with_capacity(18);
-    text.push_str("0x");
-    text.extend(
-        (0..16)
-            .rev()
-            .filter_map(|digit| char::from_digit((address >> (4 * digit)) as u32 & 15, 16)),
-    );
-    text
+    String::from_utf8_lossy(&address_bytes(address)).into_owned()
 }
 
 impl Function {
@@ -184,6 +187,15 @@ impl Function {
         match &self.name {
             Some(name) => name.text(),
             None => Cow::Owned(address_text(self.start)),
+        }
+    }
+
+    /// Appends [`Function::text`].
+    #[inline]
+    pub fn write_text(&self, out: &mut Vec<u8>) {
+        match &self.name {
+            Some(name) => write_escaped(out, name),
+            None => out.extend_from_slice(&address_bytes(self.start)),
         }
     }
 
@@ -361,14 +373,19 @@ impl Code {
         let known = self.locations.len();
         self.locations
             .extend(all.iter().skip(known).map(|location| (*location, 0..0)));
-        let places = (known..self.locations.len()).map(|index| {
-            let location = &self.locations[index].0;
-            (location.object, location.place(), LocationId(index as u32))
-        });
-        let (unmapped, mut places): (Vec<_>, Vec<_>) =
-            places.partition(|(object, ..)| *object == Objects::UNKNOWN);
-        if !unmapped.is_empty() {
-            self.adopt(&unmapped, None);
+        let new = self.locations.len() - known;
+        self.frames.reserve(new);
+        self.functions.all.reserve(new);
+        let mut places = Vec::new();
+        for id in (known..known + new).map(|index| LocationId(index as u32)) {
+            match self.location(id) {
+                // Walks of frame pointers give very many.
+                Location {
+                    object: Objects::UNKNOWN,
+                    ..
+                } => self.name_by_address(id),
+                location => places.push((location.object, location.place(), id)),
+            }
         }
         places.par_sort_unstable();
         let mut by_object: Vec<_> = places.chunk_by(|a, b| a.0 == b.0).collect();
@@ -383,7 +400,6 @@ impl Code {
             Some(resolver?.resolve(&self.object(object).key, &distinct, detail))
         });
 
-        self.frames.reserve(places.len());
         for (places, answer) in by_object.into_iter().zip(answers) {
             self.adopt(places, answer);
         }
@@ -431,8 +447,11 @@ impl Code {
                 .as_ref()
                 .map_or(&[][..], |answer| answer.frames_of(index));
             for &(_, _, id) in same_place {
-                let (location, frames) = &mut self.locations[id.index()];
-                frames.start = self.frames.len() as u32;
+                if found.is_empty() {
+                    self.name_by_address(id);
+                    continue;
+                }
+                let start = self.frames.len() as u32;
                 self.frames.extend(found.iter().map(|frame| Frame {
                     location: id,
                     function: functions[frame.symbol as usize],
@@ -441,33 +460,37 @@ impl Code {
                         ..at
                     }),
                 }));
-                if found.is_empty() {
-                    let (kind, name) = match PSEUDO_FUNCTIONS.get(!location.epoch as usize) {
-                        Some(&(kind, name)) => (kind, Some(name.into())),
-                        None => (FunctionKind::Address, None),
-                    };
-                    let (mode, start) = (location.mode, location.offset);
-                    let function = Function {
-                        dso,
-                        kind,
-                        mode,
-                        start,
-                        size: 0,
-                        name,
-                    };
-                    // Each unmapped address is one location. Walks of frame pointers give very many.
-                    let function = match location.object {
-                        Objects::UNKNOWN => self.functions.add_unique(function),
-                        _ => self.functions.intern(function),
-                    };
-                    self.frames.push(Frame {
-                        location: id,
-                        function,
-                        source: None,
-                    });
-                }
-                frames.end = self.frames.len() as u32;
+                self.locations[id.index()].1 = start..self.frames.len() as u32;
             }
         }
+    }
+
+    /// Gives a location that no symbol covers its one frame.
+    #[inline]
+    fn name_by_address(&mut self, id: LocationId) {
+        let (location, frames) = &mut self.locations[id.index()];
+        let (kind, name) = match PSEUDO_FUNCTIONS.get(!location.epoch as usize) {
+            Some(&(kind, name)) => (kind, Some(name.into())),
+            None => (FunctionKind::Address, None),
+        };
+        let function = Function {
+            dso: self.objects[location.object.index()].dso,
+            kind,
+            mode: location.mode,
+            start: location.offset,
+            size: 0,
+            name,
+        };
+        // Each unmapped address is one location, so its function is new.
+        let function = match location.object {
+            Objects::UNKNOWN => self.functions.add_unique(function),
+            _ => self.functions.intern(function),
+        };
+        *frames = self.frames.len() as u32..self.frames.len() as u32 + 1;
+        self.frames.push(Frame {
+            location: id,
+            function,
+            source: None,
+        });
     }
 }

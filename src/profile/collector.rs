@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use super::code::LocationId;
 use super::derived::{Derivation, Share};
 use super::entries::{Entry, EventProfile, Key, Weight};
+use super::grain::Grain;
 use super::pending::Pending;
 use super::query::{Dimension, Query};
 use super::reader::Reader;
@@ -143,7 +144,7 @@ impl Collector {
                 events
                     .iter_mut()
                     .zip(worker.events.drain(..))
-                    .for_each(|(all, part)| all.merge(part));
+                    .for_each(|(all, part)| all.merge(part, self.query.grain == Grain::Address));
             }
             events.iter_mut().for_each(EventProfile::settle);
         };

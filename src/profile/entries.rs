@@ -191,18 +191,30 @@ impl EventProfile {
         index as u32
     }
 
-    pub(super) fn merge(&mut self, mut other: Self) {
+    /// Entries that both have are joined only if `joins`, since few are and few readers mind.
+    pub(super) fn merge(&mut self, mut other: Self, joins: bool) {
         if other.slots.len() > self.slots.len() {
             std::mem::swap(self, &mut other);
         }
         self.total += other.total;
         other.keys.freeze();
         let mut moved = Vec::with_capacity(other.slots.len());
-        let items = other
-            .slots
-            .iter()
-            .map(|slot| (other.keys.get(slot.key as usize), slot.weight, slot.first));
-        self.add_all(items, |_, entry| moved.push(entry));
+        if joins {
+            let items = other
+                .slots
+                .iter()
+                .map(|slot| (other.keys.get(slot.key as usize), slot.weight, slot.first));
+            self.add_all(items, |_, entry| moved.push(entry));
+        } else {
+            moved.extend(self.keys.append(&other.keys).map(|key| key as u32));
+            self.slots.extend(
+                other
+                    .slots
+                    .iter()
+                    .zip(&moved)
+                    .map(|(slot, &key)| Slot { key, ..*slot }),
+            );
+        }
         self.ticks.extend(other.ticks.iter().map(|tick| Tick {
             entry: moved[tick.entry as usize],
             ..*tick

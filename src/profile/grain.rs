@@ -11,8 +11,8 @@ const BUSY: u32 = 256;
 const UNSEEN: u32 = 0;
 const NO_FUNCTION: u32 = u32::MAX;
 
-/// Which addresses may share a location. Whether they do depends on scheduling; the names that
-/// they get do not.
+/// Which addresses may share a location. Whether they do depends on scheduling, and so does how
+/// samples are split into entries; the names that they get do not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Grain {
     /// None may.
@@ -32,20 +32,34 @@ pub(super) struct SpanLocations {
 }
 
 impl SpanLocations {
-    /// The location of the span that holds `exact`, if that is a function's. One caller loads the
-    /// spans; meanwhile the others get `None`, and need not wait.
+    /// Counts a meeting with the object, and loads its spans once it is busy. Returns true to one
+    /// caller then.
+    #[cold]
+    pub fn meet(&self, load: impl FnOnce() -> Option<Spans>) -> bool {
+        let earlier = self.meetings.fetch_add(1, Relaxed);
+        if earlier >= BUSY {
+            self.table.get_or_init(|| {
+                let spans = load()?;
+                let numbers = (0..spans.count()).map(|_| UNSEEN.into()).collect();
+                Some((spans, numbers))
+            });
+        }
+        earlier == BUSY
+    }
+
+    #[inline]
+    pub fn is_loaded(&self) -> bool {
+        self.table.get().is_some()
+    }
+
+    /// The location of the span that holds `exact`, if that is a function's.
     #[inline]
     pub fn find(
         &self,
         exact: Location,
-        load: impl FnOnce() -> Option<Spans>,
         add: impl FnOnce(Location) -> LocationId,
     ) -> Option<LocationId> {
-        let Some(table) = self.table.get() else {
-            self.meet(load);
-            return None;
-        };
-        let (spans, numbers) = table.as_ref()?;
+        let (spans, numbers) = self.table.get()?.as_ref()?;
         let (index, offset) = spans.find(exact.place().offset)?;
         let mut number = numbers[index].load(Relaxed);
         if number == UNSEEN {
@@ -62,16 +76,5 @@ impl SpanLocations {
             numbers[index].store(number, Relaxed);
         }
         (number != NO_FUNCTION).then_some(LocationId(number))
-    }
-
-    #[cold]
-    fn meet(&self, load: impl FnOnce() -> Option<Spans>) {
-        if self.meetings.fetch_add(1, Relaxed) == BUSY {
-            self.table.get_or_init(|| {
-                let spans = load()?;
-                let numbers = (0..spans.count()).map(|_| UNSEEN.into()).collect();
-                Some((spans, numbers))
-            });
-        }
     }
 }

@@ -41,7 +41,7 @@ pub use entries::{Entry, EventProfile, Tick, Weight};
 pub use filter::{SampleFilter, TimeRangeError, TimeRanges};
 pub use grain::Grain;
 pub use history::History;
-pub use ordered::{Cursor, CursorOptions, SampleStep, Step};
+pub use ordered::{Cursor, CursorOptions, SampleStep, Step, Steps};
 pub use query::{Dimension, Query};
 pub use reader::{Reader, ReaderOptions};
 pub use walker::{Walk, has_stacks};

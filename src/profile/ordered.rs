@@ -18,8 +18,9 @@ use crate::format::{RawRecord, Record, SampleId};
 use crate::session::{self, Chunk, Hit, Item, Moment};
 use crate::symbols::Detail;
 
-/// Symbols are looked up once for each run of chunks of this size.
-const RUN_LEN: usize = 16 << 20;
+/// Symbols are looked up once for each run of chunks. Its steps are all in memory at once.
+const RUN_LEN: usize = 64 << 20;
+const RUN_RECORDS: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct CursorOptions {
@@ -42,20 +43,35 @@ pub struct Cursor {
     caches: Vec<WalkerCache>,
     chunks: VecDeque<Chunk>,
     horizon: Moment,
-    waiting: Vec<Step>,
+    /// The batches that have steps left, each with the number already given.
+    waiting: Vec<(Arc<Batch>, usize)>,
 }
 
-/// One record. It is small, because steps are sorted.
-pub struct Step {
+/// Records in time order.
+#[derive(Default)]
+pub struct Steps {
+    batches: Vec<Arc<Batch>>,
+    order: Vec<Rank>,
+}
+
+/// What is sorted in place of a record.
+#[derive(Clone, Copy)]
+struct Rank {
     moment: Moment,
-    batch: Arc<Batch>,
+    batch: u32,
     index: u32,
+}
+
+/// One record.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    batch: &'a Batch,
+    details: &'a Details,
 }
 
 struct Details {
     id: SampleId,
     sample: Option<SampleStep>,
-    moment: Moment,
     comm: u32,
     locations: Range<u32>,
     operands_end: u32,
@@ -76,6 +92,7 @@ pub struct SampleStep {
 #[derive(Default)]
 struct Batch {
     details: Vec<Details>,
+    order: Vec<Rank>,
     comms: Vec<Name>,
     locations: Vec<u32>,
     /// The run-time address of each location.
@@ -98,46 +115,83 @@ impl Cursor {
     }
 
     /// The next records, which may be none; `None` at the end.
-    pub fn advance(&mut self, reader: &mut Reader) -> Result<Option<Vec<Step>>, session::Error> {
+    pub fn advance(&mut self, reader: &mut Reader) -> Result<Option<Steps>, session::Error> {
         if self.options.filter.times.are_relative() {
             reader.session_mut().hold_all();
         }
         if self.chunks.is_empty() {
             let Some(window) = reader.next_window()? else {
-                return Ok((!self.waiting.is_empty()).then(|| std::mem::take(&mut self.waiting)));
+                return Ok(
+                    (!self.waiting.is_empty()).then(|| self.take_before(Moment::END, reader))
+                );
             };
             (self.chunks, self.horizon) = (window.chunks.into(), window.horizon);
         }
-        let (mut run, mut len) = (Vec::new(), 0);
-        while let Some(chunk) = self
-            .chunks
-            .pop_front_if(|_| len < RUN_LEN || run.len() < 2 * self.caches.len())
-        {
-            len += chunk.size();
+        let (mut run, mut len, mut records) = (Vec::new(), 0, 0);
+        while let Some(chunk) = self.chunks.pop_front_if(|_| {
+            records < RUN_RECORDS && len < RUN_LEN || run.len() < 2 * self.caches.len()
+        }) {
+            (len, records) = (len + chunk.size(), records + chunk.record_count());
             run.push(chunk);
         }
         let walked = parallel::map_with(&mut self.caches, run.len(), |cache, index| {
             walk_chunk(reader, &self.options, cache, &run[index])
         });
         reader.symbolize(self.options.detail);
-        for steps in walked {
-            let steps = steps.map_err(|error| reader.session().error(error))?;
-            let selected = |step: &Step| {
-                !self.options.filter.limits_code()
-                    || step.sample().is_none()
-                    || self.options.filter.selects_code(reader.code(), step.leaf())
-            };
-            self.waiting.extend(steps.into_iter().filter(selected));
+        for batch in walked {
+            let batch = batch.map_err(|error| reader.session().error(error))?;
+            self.waiting.push((Arc::new(batch), 0));
         }
-        self.waiting.sort_by_key(|step| step.moment);
         let limit = self
             .chunks
             .front()
             .map_or(self.horizon, |next| next.earliest().min(self.horizon));
-        let later = self
-            .waiting
-            .split_off(self.waiting.partition_point(|step| step.moment < limit));
-        Ok(Some(std::mem::replace(&mut self.waiting, later)))
+        Ok(Some(self.take_before(limit, reader)))
+    }
+
+    fn take_before(&mut self, limit: Moment, reader: &Reader) -> Steps {
+        let (mut steps, filter) = (Steps::default(), &self.options.filter);
+        self.waiting.retain_mut(|(batch, given)| {
+            let rest = &batch.order[*given..];
+            let due = &rest[..rest.partition_point(|rank| rank.moment < limit)];
+            let selected = |rank: &&Rank| {
+                let step = || batch.step(rank.index);
+                !filter.limits_code()
+                    || step().sample().is_none()
+                    || filter.selects_code(reader.code(), step().leaf())
+            };
+            let number = steps.batches.len() as u32;
+            steps
+                .order
+                .extend(due.iter().filter(selected).map(|rank| Rank {
+                    batch: number,
+                    ..*rank
+                }));
+            steps.batches.push(batch.clone());
+            *given += due.len();
+            *given < batch.order.len()
+        });
+        steps.order.sort_by_key(|rank| rank.moment);
+        steps
+    }
+}
+
+impl Steps {
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Step<'_>> {
+        self.starting_at(0)
+    }
+
+    pub fn starting_at(&self, index: usize) -> impl Iterator<Item = Step<'_>> {
+        let step = |rank: &Rank| self.batches[rank.batch as usize].step(rank.index);
+        self.order[index..].iter().map(step)
     }
 }
 
@@ -155,7 +209,7 @@ fn walk_chunk(
     options: &CursorOptions,
     cache: &mut WalkerCache,
     chunk: &Chunk,
-) -> io::Result<Vec<Step>> {
+) -> io::Result<Batch> {
     let mut walker = Walker::new(
         reader,
         cache,
@@ -169,6 +223,7 @@ fn walk_chunk(
         walker,
         batch: Batch {
             details: Vec::with_capacity(chunk.record_count()),
+            order: Vec::with_capacity(chunk.record_count()),
             ..Batch::default()
         },
 
@@ -184,16 +239,11 @@ fn walk_chunk(
     })?;
     let addresses = pass.walker.addresses.take().unwrap_or_default();
     pass.walker.finish().apply(&mut pass.batch.locations);
-    let batch = Arc::new(Batch {
+    pass.batch.order.sort_by_key(|rank| rank.moment);
+    Ok(Batch {
         addresses,
         ..pass.batch
-    });
-    let step = |(index, details): (u32, &Details)| Step {
-        moment: details.moment,
-        batch: batch.clone(),
-        index,
-    };
-    Ok((0..).zip(&batch.details).map(step).collect())
+    })
 }
 
 impl Pass<'_> {
@@ -243,21 +293,24 @@ impl Pass<'_> {
         } else {
             0..0
         };
-        self.batch.details.push(Details {
-            id: sample.id,
-            sample: Some(SampleStep {
-                event,
-                sampler,
-                period: hit.period,
-                ip: sample.ip,
-                walk,
-            }),
-            moment: hit.moment,
-            comm,
-            locations,
-            operands_end,
-            record,
-        });
+        self.batch.add(
+            hit.moment,
+            Details {
+                id: sample.id,
+                sample: Some(SampleStep {
+                    event,
+                    sampler,
+                    period: hit.period,
+                    ip: sample.ip,
+                    walk,
+                }),
+
+                comm,
+                locations,
+                operands_end,
+                record,
+            },
+        );
     }
 
     fn add_other(&mut self, id: SampleId, moment: Moment, raw: RawRecord) {
@@ -272,20 +325,41 @@ impl Pass<'_> {
         let is_kernels = raw.mode() == crate::base::CpuMode::Kernel && id.time == 0;
         if self.options.filter.selects(&view) || is_kernels {
             let (comm, record) = (self.batch.add_comm(view.comm()), self.batch.add_record(raw));
-            self.batch.details.push(Details {
-                id,
-                sample: None,
+            self.batch.add(
                 moment,
-                comm,
-                locations: 0..0,
-                operands_end: 0,
-                record,
-            });
+                Details {
+                    id,
+                    sample: None,
+                    comm,
+                    locations: 0..0,
+                    operands_end: 0,
+                    record,
+                },
+            );
         }
     }
 }
 
 impl Batch {
+    #[inline]
+    fn add(&mut self, moment: Moment, details: Details) {
+        let index = self.details.len() as u32;
+        self.order.push(Rank {
+            moment,
+            batch: 0,
+            index,
+        });
+        self.details.push(details);
+    }
+
+    #[inline]
+    fn step(&self, index: u32) -> Step<'_> {
+        Step {
+            batch: self,
+            details: &self.details[index as usize],
+        }
+    }
+
     fn add_comm(&mut self, comm: Name) -> u32 {
         self.comms.push(comm);
         self.comms.len() as u32 - 1
@@ -298,50 +372,44 @@ impl Batch {
     }
 }
 
-impl Step {
-    #[inline]
-    fn details(&self) -> &Details {
-        &self.batch.details[self.index as usize]
-    }
-
+impl Step<'_> {
     pub fn id(&self) -> &SampleId {
-        &self.details().id
+        &self.details.id
     }
 
     /// `None` for a record other than a sample.
     pub fn sample(&self) -> Option<SampleStep> {
-        self.details().sample
+        self.details.sample
     }
 
     pub fn comm(&self) -> &Name {
-        &self.batch.comms[self.details().comm as usize]
+        &self.batch.comms[self.details.comm as usize]
     }
 
     /// The sampled address.
     pub fn leaf(&self) -> LocationId {
-        LocationId(self.batch.locations[self.details().locations.start as usize])
+        LocationId(self.batch.locations[self.details.locations.start as usize])
     }
 
     /// The sampled address, then its callers. A cut stack ends in [`LocationId::CUT`].
     pub fn locations(&self) -> impl Iterator<Item = LocationId> {
-        self.located(self.details().locations.clone())
+        self.located(self.details.locations.clone())
     }
 
     /// The run-time address of each of [`Step::locations`].
     pub fn addresses(&self) -> &[u64] {
         &self.batch.addresses
-            [self.details().locations.start as usize..self.details().locations.end as usize]
+            [self.details.locations.start as usize..self.details.locations.end as usize]
     }
 
     /// See [`CursorOptions::operands`].
     pub fn operands(&self) -> impl Iterator<Item = LocationId> {
-        self.located(self.details().locations.end..self.details().operands_end)
+        self.located(self.details.locations.end..self.details.operands_end)
     }
 
     /// The bytes of the record, if they were kept.
     pub fn record(&self) -> &[u8] {
-        &self.batch.records
-            [self.details().record.start as usize..self.details().record.end as usize]
+        &self.batch.records[self.details.record.start as usize..self.details.record.end as usize]
     }
 
     fn located(&self, range: Range<u32>) -> impl Iterator<Item = LocationId> {

@@ -193,15 +193,24 @@ impl Reader {
     /// The location that `exact` shares with its neighbours in a function, if it does.
     #[inline]
     pub(super) fn span_at(&self, exact: Location, detail: Detail) -> Option<LocationId> {
-        let load = || {
-            let key = self.key(exact.object);
-            // A build-id that is yet to come may name another file than the one at its path.
-            let is_settled = key.identity.is_some() || self.session.has_ended();
-            let is_file = matches!(key.kind, ObjectKind::File { .. });
-            (is_file && is_settled).then(|| self.resolver.spans(key, detail))?
-        };
-        let add = |span| self.locations().add_span(span);
-        self.lazy[exact.object.index()].spans.find(exact, load, add)
+        let spans = &self.lazy[exact.object.index()].spans;
+        if !spans.is_loaded() {
+            self.meet(exact.object, detail);
+        }
+        spans.find(exact, |span| self.locations().add_span(span))
+    }
+
+    #[cold]
+    fn meet(&self, object: ObjectId, detail: Detail) {
+        let key = self.key(object);
+        // A build-id that is yet to come may name another file than the one at its path.
+        let is_settled = key.identity.is_some() || self.session.has_ended();
+        let is_readable = is_settled && matches!(key.kind, ObjectKind::File { .. });
+        let load = || is_readable.then(|| self.resolver.spans(key, detail))?;
+        if self.lazy[object.index()].spans.meet(load) && is_readable {
+            // Later it would keep one core busy while the others wait.
+            self.resolver.expand_debug_info(key, detail);
+        }
     }
 
     #[inline]

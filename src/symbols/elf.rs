@@ -9,8 +9,11 @@ use super::plt::Plt;
 use super::spans::{Cuts, Spans};
 use super::table::{Found, SymbolTable};
 use super::{Detail, Place, SymbolKind};
-use crate::base::{ObjectKey, ObjectKind};
-use crate::binary::{Binary, Store};
+use crate::base::{ObjectKey, ObjectKind, parallel};
+use crate::binary::{Binary, Section, Store};
+
+/// In bytes of `.eh_frame`.
+const FRAMES_WORTH_A_THREAD: usize = 256 << 10;
 
 /// How the offsets of places become the file's addresses.
 #[derive(Clone, Copy, Debug)]
@@ -39,12 +42,21 @@ impl ElfNames {
         let stripped = stripped && debug_file.is_none();
         let mini = || stripped.then(|| binary.mini_debug_info()).flatten();
         let companion = debug_file.or_else(|| mini().map(Arc::new));
+        let (table, bounds) = (
+            || SymbolTable::new(&binary, companion, stripped),
+            OnceLock::new(),
+        );
+        let is_large = |section: Section| section.data.len() > FRAMES_WORTH_A_THREAD;
+        let symbols = match stripped && binary.eh_frame().is_some_and(is_large) {
+            true => parallel::both(table, || _ = bounds.set(FrameBounds::new(&binary))).0,
+            false => table(),
+        };
         Self {
-            symbols: SymbolTable::new(&binary, companion, stripped),
+            symbols,
             stripped,
             plt: Plt::new(&binary),
             binary,
-            bounds: OnceLock::new(),
+            bounds,
             debug_info: OnceLock::new(),
             cuts: OnceLock::new(),
         }
@@ -79,7 +91,12 @@ impl ElfNames {
         debug_info.map_or_else(Vec::new, |info| info.chains(store, key, addresses, detail))
     }
 
-    fn debug_info(&self, store: &Store, key: &ObjectKey, detail: Detail) -> Option<&DebugInfo> {
+    pub(super) fn debug_info(
+        &self,
+        store: &Store,
+        key: &ObjectKey,
+        detail: Detail,
+    ) -> Option<&DebugInfo> {
         // A module's DWARF is not usable until it is relocated.
         if detail == Detail::default() || self.binary.is_relocatable() {
             return None;

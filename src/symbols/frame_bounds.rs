@@ -36,7 +36,10 @@ impl FrameBounds {
                 functions.push(function.initial_address()..function.end_address());
             }
         }
-        functions.sort_unstable_by_key(|function| (function.start, function.end));
+        radsort::sort_by_key(&mut functions, |function| function.start);
+        for same_start in functions.chunk_by_mut(|a, b| a.start == b.start) {
+            same_start.sort_unstable_by_key(|function| function.end);
+        }
         Self(functions)
     }
 

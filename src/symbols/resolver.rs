@@ -118,6 +118,15 @@ impl Resolver {
         }
     }
 
+    /// Does the part of [`Resolver::resolve`] that is the same for any places.
+    pub fn expand_debug_info(&self, key: &ObjectKey, detail: Detail) {
+        if let Ok(Names::Elf(names, _)) = self.names(key)
+            && let Some(debug_info) = names.debug_info(&self.store, key, detail)
+        {
+            debug_info.expand();
+        }
+    }
+
     fn names(&self, key: &ObjectKey) -> Result<Names, String> {
         self.objects.get(key, || match &key.kind {
             ObjectKind::File { .. } | ObjectKind::Vdso => {

@@ -17,17 +17,20 @@ pub struct Spans {
 /// Where spans start. So does each block of [`Spans::LONGEST`] bytes, which keeps searches short.
 pub(super) struct Cuts {
     offsets: Range<u64>,
-    /// The index of each block's first span, and then the number of spans.
+    /// The index of each block's first span.
     blocks: Vec<u32>,
-    /// From the start of their blocks.
-    starts: Vec<u16>,
+    /// From the start of the segment, and then a step of padding.
+    starts: Vec<i32>,
 }
+
+/// How many starts a search compares at once, with no branch to mispredict.
+const STEP: usize = 16;
 
 impl Spans {
     pub const LONGEST: u64 = 2048;
 
     pub fn count(&self) -> usize {
-        self.cuts.starts.len()
+        self.cuts.starts.len() - STEP
     }
 
     /// The index and the first offset of the span that holds `offset`.
@@ -39,10 +42,18 @@ impl Spans {
             starts,
         } = &*self.cuts;
         let distance = offsets.contains(&offset).then(|| offset - offsets.start)?;
-        let (block, within) = (distance / Self::LONGEST, distance % Self::LONGEST);
-        let [first, end] = [0, 1].map(|next| blocks[block as usize + next] as usize);
-        let index = first + starts[first + 1..end].partition_point(|&at| at <= within as u16);
-        Some((index, offset - within + u64::from(starts[index])))
+        let mut index = blocks[(distance / Self::LONGEST) as usize] as usize;
+        loop {
+            let later: &[i32; STEP] = starts[index + 1..].first_chunk()?;
+            let passed: u32 = later
+                .iter()
+                .map(|&at| u32::from(at <= distance as i32))
+                .sum();
+            index += passed as usize;
+            if passed < STEP as u32 {
+                return Some((index, offsets.start + starts[index] as u64));
+            }
+        }
     }
 
     /// Whether the span at `offset` lies in one function. Elsewhere each byte is a row of its own.
@@ -58,20 +69,19 @@ impl Cuts {
         address: u64,
         edges: impl Iterator<Item = u64>,
     ) -> Option<Self> {
-        let len = u32::try_from(offsets.end - offsets.start).ok()?;
-        let mut all: Vec<u32> = (0..len).step_by(Spans::LONGEST as usize).collect();
-        let distances = edges.filter_map(|edge| u32::try_from(edge.checked_sub(address)?).ok());
-        all.extend(distances.filter(|&distance| distance < len));
-        // This sort is quick on a few long runs.
-        all.sort();
-        all.dedup();
-        let within = |distance: u32| (u64::from(distance) % Spans::LONGEST) as u16;
-        let starts: Vec<u16> = all.into_iter().map(within).collect();
-        let firsts = (0..).zip(&starts).filter(|(_, start)| **start == 0);
-        let blocks = firsts.map(|(index, _)| index).chain([starts.len() as u32]);
+        let len = i32::try_from(offsets.end - offsets.start).ok()?;
+        let block = Spans::LONGEST as i32;
+        let mut starts: Vec<i32> = (0..len).step_by(block as usize).collect();
+        let distances = edges.filter_map(|edge| i32::try_from(edge.checked_sub(address)?).ok());
+        starts.extend(distances.filter(|&distance| distance < len));
+        radsort::sort(&mut starts);
+        starts.dedup();
+        let firsts = (0..).zip(&starts).filter(|(_, start)| *start % block == 0);
+        let blocks = firsts.map(|(index, _)| index).collect();
+        starts.extend([i32::MAX; STEP]);
         Some(Self {
             offsets,
-            blocks: blocks.collect(),
+            blocks,
             starts,
         })
     }

@@ -46,7 +46,7 @@ impl SymbolTable {
         let mut entries = Vec::new();
         let mut load = |file: usize, source| {
             files[file].for_each_symbol(source, |symbol| {
-                entries.push(Entry::new(symbol, file as u8, entries.len() as u32));
+                entries.push(Entry::new(symbol, file as u8));
             });
         };
         let last = files.len() - 1;
@@ -56,9 +56,7 @@ impl SymbolTable {
         if partial || size(&files[last], ".symtab") <= size(binary, ".dynsym") {
             load(0, SymbolSource::Dynamic);
         }
-        entries.sort_unstable_by_key(|entry| {
-            u128::from(entry.start) << 32 | u128::from(entry.enclosing)
-        });
+        radsort::sort_by_key(&mut entries, |entry| entry.start);
 
         let mut open: Vec<(u32, u64)> = Vec::new();
         for (index, entry) in (0..).zip(&mut entries) {
@@ -135,8 +133,7 @@ impl SymbolTable {
 }
 
 impl Entry {
-    /// Until the table is sorted, `enclosing` holds the entry's `order` in its file.
-    fn new(symbol: ElfSymbol, file: u8, order: u32) -> Self {
+    fn new(symbol: ElfSymbol, file: u8) -> Self {
         Self {
             start: symbol.address,
             end: match symbol.size {
@@ -144,7 +141,7 @@ impl Entry {
                 size => symbol.address.saturating_add(size),
             },
             name: symbol.name,
-            enclosing: order,
+            enclosing: u32::MAX,
             file,
             sized: symbol.size != 0,
             typed: symbol.typed,

@@ -2,18 +2,29 @@
 
 use unicode_width::UnicodeWidthStr;
 
+use crate::base::hex_digits;
+
 /// The columns that escaped text takes on a terminal.
+#[inline]
 pub fn display_width(text: &str) -> usize {
-    if text.is_ascii() {
-        text.len()
-    } else {
-        text.width()
+    width_of_bytes(text.as_bytes())
+}
+
+/// [`display_width`] of text that has been written to a buffer.
+#[inline]
+pub fn width_of_bytes(text: &[u8]) -> usize {
+    match text.is_ascii() {
+        true => text.len(),
+        false => String::from_utf8_lossy(text).width(),
     }
 }
 
 #[inline]
 pub fn pad(out: &mut Vec<u8>, spaces: usize) {
-    out.resize(out.len() + spaces, b' ');
+    match spaces {
+        ..=32 => write_start_of(out, &[b' '; 32], spaces),
+        _ => out.resize(out.len() + spaces, b' '),
+    }
 }
 
 /// Right-aligned in `width` columns.
@@ -23,17 +34,31 @@ pub fn write_right(out: &mut Vec<u8>, text: &str, width: usize) {
     out.extend_from_slice(text.as_bytes());
 }
 
+/// Appends the first `len` of `bytes`. A copy of a fixed size is cheaper than a call that chooses one.
+#[inline]
+pub fn write_start_of<const N: usize>(out: &mut Vec<u8>, bytes: &[u8; N], len: usize) {
+    let end = out.len() + len;
+    out.extend_from_slice(bytes);
+    out.truncate(end);
+}
+
 #[inline]
 pub fn write_decimal(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
-    write_right(out, itoa::Buffer::new().format(number), width);
+    write_filled(out, number, width, b' ');
 }
 
 /// With leading zeros up to `digits`.
 #[inline]
 pub fn write_digits(out: &mut Vec<u8>, number: u64, digits: usize) {
+    write_filled(out, number, digits, b'0');
+}
+
+/// `width` is at most 16.
+#[inline]
+fn write_filled(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize, fill: u8) {
     let mut buffer = itoa::Buffer::new();
     let text = buffer.format(number);
-    out.resize(out.len() + digits.saturating_sub(text.len()), b'0');
+    write_start_of(out, &[fill; 16], width.saturating_sub(text.len()));
     out.extend_from_slice(text.as_bytes());
 }
 
@@ -41,13 +66,7 @@ pub fn write_digits(out: &mut Vec<u8>, number: u64, digits: usize) {
 #[inline]
 pub fn hex_column(number: u64) -> [u8; 16] {
     const ONES: u128 = u128::MAX / 255;
-    // Every frame of `script` needs one, so all digits are made at once, one in each byte.
-    let mut digits = u128::from(number);
-    for shift in [32, 16, 8, 4] {
-        digits = (digits | digits << shift) & (u128::MAX / ((1 << shift) + 1));
-    }
-    let letters = (digits + 6 * ONES) >> 4 & ONES;
-    let text = digits + u128::from(b'0') * ONES + letters * u128::from(b'a' - b'9' - 1);
+    let text = hex_digits(number);
     let used = u128::MAX >> (8 * (number.max(1).leading_zeros() / 4));
     (text & used | (u128::from(b' ') * ONES) & !used).to_be_bytes()
 }
@@ -56,7 +75,9 @@ pub fn hex_column(number: u64) -> [u8; 16] {
 #[inline]
 pub fn write_hex(out: &mut Vec<u8>, number: u64, width: usize) {
     let digits = number.max(1).ilog2() as usize / 4 + 1;
-    out.extend_from_slice(&hex_column(number)[16 - digits.max(width)..]);
+    let len = digits.max(width);
+    let shifted = u128::from_be_bytes(hex_column(number)) << (8 * (16 - len));
+    write_start_of(out, &shifted.to_be_bytes(), len);
 }
 
 /// Two decimals and a percent sign, in perf's colours if asked: red from 5%, green from 0.5%.
@@ -66,14 +87,19 @@ pub fn write_percent(out: &mut Vec<u8>, percent: f64, width: usize, colour: bool
         0.5.. if colour => Some("\x1b[32m"),
         _ => None,
     };
-    out.extend_from_slice(colour.unwrap_or_default().as_bytes());
+    if let Some(colour) = colour {
+        out.extend_from_slice(colour.as_bytes());
+    }
     // Most rows of a long report are too small to show, and need no float formatting.
     if percent < 0.004 {
-        write_right(out, "0.00%", width);
+        pad(out, width.saturating_sub(5));
+        out.extend_from_slice(b"0.00%");
     } else {
         write_right(out, &format!("{percent:.2}%"), width);
     }
-    out.extend_from_slice(colour.map_or(&b""[..], |_| b"\x1b[m"));
+    if colour.is_some() {
+        out.extend_from_slice(b"\x1b[m");
+    }
 }
 
 /// A JSON list, each of whose items `write` appends.

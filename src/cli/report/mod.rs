@@ -13,6 +13,7 @@ use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::{Status, Usage};
 use super::weighing::{self, WeighingArgs};
+use crate::base::parallel;
 use crate::profile::Reader;
 use crate::views::browser::{self, Exit};
 use crate::views::header::{write_header, write_stats};
@@ -242,25 +243,29 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         input::leave(profile);
         return Ok(status);
     }
-    with_stdout(true, |out| {
-        if args.json {
-            let events: Vec<usize> = groups
-                .iter()
-                .flat_map(|group| group.events.clone())
-                .collect();
-            return Ok(report::write_json(out, &profile, &events, &layout)?);
-        }
-        if args.header || args.show_info {
-            write_header(out, &profile.reader, args.show_info)?;
-        } else if !args.quiet {
-            writeln!(
-                out,
-                "# To display the perf.data header info, please use --header/--header-only options.\n#"
-            )?;
-        }
-        Ok(report::write(out, &profile, &groups, &layout)?)
-    })?;
-    let status = input::conclude(profile.recording(), profile.notices());
+    let write = || {
+        with_stdout(true, |out| {
+            if args.json {
+                let events: Vec<usize> = groups
+                    .iter()
+                    .flat_map(|group| group.events.clone())
+                    .collect();
+                return Ok(report::write_json(out, &profile, &events, &layout)?);
+            }
+            if args.header || args.show_info {
+                write_header(out, &profile.reader, args.show_info)?;
+            } else if !args.quiet {
+                writeln!(
+                    out,
+                    "# To display the perf.data header info, please use --header/--header-only options.\n#"
+                )?;
+            }
+            Ok(report::write(out, &profile, &groups, &layout)?)
+        })
+    };
+    let (written, notices) = parallel::both(write, || profile.notices());
+    written?;
+    let status = input::conclude(profile.recording(), notices);
     input::leave(profile);
     Ok(status)
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::Layout;
 use crate::analysis::{Field, Line, Metric, Table};
 use crate::profile::Profile;
-use crate::views::text::{display_width, pad, write_percent};
+use crate::views::text::{pad, width_of_bytes, write_percent};
 
 /// One huge name must not pad every row. A longer one pushes its own row's later cells along.
 const WIDEST: usize = 1024;
@@ -16,6 +16,7 @@ const WIDEST: usize = 1024;
 pub struct Columns<'a> {
     profile: &'a Profile,
     columns: Vec<Column>,
+    events: usize,
     separator: Option<&'a str>,
     colour: bool,
 }
@@ -60,11 +61,22 @@ impl<'a> Columns<'a> {
                     .iter()
                     .position(|known| *known == key)
                     .unwrap_or(0);
+                let width_of = |text: &mut Vec<u8>, line: Line| {
+                    text.clear();
+                    key.write_label(profile, line.value(index), text);
+                    width_of_bytes(text)
+                };
                 // Nothing follows the last column, so only its first rows need to be measured.
-                let width_of = |line: Line| display_width(&key.label(profile, line.value(index)));
                 let widest = match position + 1 == fields.len() {
-                    true => table.lines().take(100).map(width_of).max(),
-                    false => table.lines_in_any_order().map(width_of).max(),
+                    true => table
+                        .lines()
+                        .take(100)
+                        .map(|line| width_of(&mut Vec::new(), line))
+                        .max(),
+                    false => table
+                        .lines_in_any_order()
+                        .map_init(Vec::new, width_of)
+                        .max(),
                 };
                 Column {
                     field,
@@ -78,6 +90,7 @@ impl<'a> Columns<'a> {
         Self {
             profile,
             columns,
+            events: table.hists.len(),
             separator: layout.separator.as_deref(),
             colour: layout.colour,
         }
@@ -124,18 +137,25 @@ impl<'a> Columns<'a> {
         for (position, column) in self.columns.iter().enumerate() {
             match self.separator {
                 Some(_) if position == 0 => {}
-                separator => out.extend_from_slice(separator.unwrap_or("  ").as_bytes()),
+                Some(separator) => out.extend_from_slice(separator.as_bytes()),
+                None => out.extend_from_slice(b"  "),
             }
             match column.field {
                 Field::Metric(metric) => self.write_metric(line, metric, column.width, out),
                 Field::Key(key) => {
-                    let is_last = position + 1 == self.columns.len();
-                    self.write_label(
-                        key.label(self.profile, line.value(column.index)),
-                        column.width,
-                        is_last,
-                        out,
-                    );
+                    let (value, start) = (line.value(column.index), out.len());
+                    if let Some(separator) = self.separator {
+                        let label = key.label(self.profile, value);
+                        out.extend(label.trim_start().replace(separator, ".").bytes());
+                        continue;
+                    }
+                    key.write_label(self.profile, value, out);
+                    if position + 1 < self.columns.len() {
+                        pad(
+                            out,
+                            column.width.saturating_sub(width_of_bytes(&out[start..])),
+                        );
+                    }
                 }
             }
         }
@@ -143,11 +163,10 @@ impl<'a> Columns<'a> {
     }
 
     fn write_metric(&self, line: Line, metric: Metric, width: usize, out: &mut Vec<u8>) {
-        let events = line.metrics(metric).count();
         let width = if self.separator.is_some() {
             0
         } else {
-            width / events
+            width / self.events
         };
         for (event, (count, share)) in line.metrics(metric).zip(line.shares(metric)).enumerate() {
             if width == 0 && event > 0 {
@@ -157,20 +176,6 @@ impl<'a> Columns<'a> {
                 write_percent(out, share, width, self.colour);
             } else {
                 let _ = write!(out, "{count:width$}");
-            }
-        }
-    }
-
-    fn write_label(&self, label: Cow<str>, width: usize, is_last: bool, out: &mut Vec<u8>) {
-        match self.separator {
-            Some(separator) => {
-                out.extend_from_slice(label.trim_start().replace(separator, ".").as_bytes())
-            }
-            None => {
-                out.extend_from_slice(label.as_bytes());
-                if !is_last {
-                    pad(out, width.saturating_sub(display_width(&label)));
-                }
             }
         }
     }

@@ -11,13 +11,13 @@ pub use columns::Columns;
 pub use graph::{GraphMode, GraphStyle, GraphValue};
 pub use json::write_json;
 
-use crate::analysis::{Field, HistOptions, Table, TreeBuilder};
+use crate::analysis::{Field, HistOptions, Row, Table, TreeBuilder};
 use crate::base::{Name, parallel};
 use crate::profile::{Profile, Weight, has_stacks};
 use graph::GraphWriter;
 
 /// Rows without trees are cheap, so they are formatted in large pieces.
-const ROWS_PER_PIECE: usize = 2048;
+const ROWS_PER_PIECE: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
@@ -169,16 +169,14 @@ fn write_table(
         out.write_all(columns.header().as_bytes())?;
     }
     let hist = &table.hists[0];
-    let has_tree = |index: usize| {
-        let row = table.line(index).row(0);
-        graph.zip(row).is_some_and(|(graph, row)| {
-            graph.may_show(hist.total.percent(hist.rows[row].children.period))
-        })
+    let may_show = |row: &Row| {
+        graph.is_some_and(|graph| graph.may_show(hist.total.percent(row.children.period)))
     };
+    let has_tree: Vec<bool> = hist.rows.iter().map(may_show).collect();
     let mut starts = vec![0];
-    for index in 1..=table.len() {
+    for (index, line) in (1..).zip(table.lines()) {
         if index == table.len()
-            || has_tree(index - 1)
+            || line.row(0).is_some_and(|row| has_tree[row])
             || index - starts[starts.len() - 1] == ROWS_PER_PIECE
         {
             starts.push(index);
@@ -193,12 +191,15 @@ fn write_table(
         starts.len() - 1,
         new_builder,
         |builder, piece, text| {
+            table.warm(profile, starts[piece]..starts[piece + 1]);
             for index in starts[piece]..starts[piece + 1] {
                 let line = table.line(index);
                 columns.write_line(line, text);
-                if let (Some(builder), Some(style), Some(row)) =
-                    (builder.as_mut(), graph, line.row(0))
-                {
+                if let (Some(builder), Some(style), Some(row)) = (
+                    builder.as_mut(),
+                    graph,
+                    line.row(0).filter(|&row| has_tree[row]),
+                ) {
                     GraphWriter {
                         profile,
                         hist,

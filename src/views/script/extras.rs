@@ -48,7 +48,7 @@ const FAULT_EVENTS: [u64; 3] = [2, 5, 6];
 pub(super) struct Extras<'a> {
     pub reader: &'a Reader,
     pub style: Style,
-    pub step: &'a Step,
+    pub step: &'a Step<'a>,
     pub attr: &'a Attr,
     pub sample: Sample<'a>,
 }

@@ -3,9 +3,10 @@
 use super::fields::{Field, Fields};
 use crate::base::parallel;
 use crate::profile::{Code, Frame, FunctionKind, Location, LocationId};
-use crate::views::text::{hex_column, write_hex};
+use crate::views::text::{hex_column, write_hex, write_start_of};
 
 const LOCATIONS_PER_JOB: usize = 4096;
+const USUAL_LINE: usize = 96;
 
 /// How locations are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,18 +107,18 @@ impl StackLines {
     #[inline]
     pub fn write(&self, location: LocationId, address: u64, out: &mut Vec<u8>) {
         let Slot { start, len, form } = self.slots[location.index()];
-        let (text, column) = (&self.text[start..][..len as usize], hex_column(address));
+        let (text, column) = (&self.text[start..], hex_column(address));
         let mut line = out.len();
         if let Form::Span { gap, span, depth } = form {
-            out.extend_from_slice(&text[..gap as usize]);
+            write_part(out, text, gap as usize);
             write_hex(
                 out,
                 depth.wrapping_add(Location::distance_in_span(span.into(), address)),
                 0,
             );
-            out.extend_from_slice(&text[gap as usize..]);
+            write_part(out, &text[gap as usize..], (len - gap) as usize);
         } else {
-            out.extend_from_slice(text);
+            write_part(out, text, len as usize);
         }
         loop {
             out[line + 1..][..16].copy_from_slice(&column);
@@ -129,6 +130,15 @@ impl StackLines {
                 None => return,
             }
         }
+    }
+}
+
+/// Appends the first `len` bytes of `text`.
+#[inline]
+fn write_part(out: &mut Vec<u8>, text: &[u8], len: usize) {
+    match text.first_chunk::<USUAL_LINE>() {
+        Some(block) if len <= USUAL_LINE => write_start_of(out, block, len),
+        _ => out.extend_from_slice(&text[..len]),
     }
 }
 
@@ -201,7 +211,7 @@ fn write_function(code: &Code, frame: &Frame, out: &mut Vec<u8>) -> bool {
     let function = code.function(frame.function);
     match function.is_unnamed() {
         true => out.extend_from_slice(b"[unknown]"),
-        false => out.extend_from_slice(function.text().as_bytes()),
+        false => function.write_text(out),
     }
     !function.is_unnamed() && function.kind != FunctionKind::Cut
 }

@@ -10,9 +10,9 @@ pub use fields::FieldSpec;
 
 use super::record_text::write_record;
 use super::text::{display_width, pad, write_decimal, write_digits, write_hex, write_right};
-use crate::base::parallel;
+use crate::base::{parallel, write_escaped};
 use crate::format::{RawRecord, Sample};
-use crate::profile::{CursorOptions, Grain, Reader, SampleStep, Step, has_stacks};
+use crate::profile::{CursorOptions, Grain, Reader, SampleStep, Step, Steps, has_stacks};
 use crate::symbols::Detail;
 use extras::{Extras, RECORD_FIELDS, write_misc};
 use fields::{Field, Fields};
@@ -98,7 +98,7 @@ impl Script {
         &mut self,
         out: &mut (dyn Write + Send),
         reader: &Reader,
-        steps: &[Step],
+        steps: &Steps,
     ) -> io::Result<()> {
         if self.events.len() < reader.recording().events.len() {
             self.learn_events(reader);
@@ -112,15 +112,18 @@ impl Script {
                 .find(|step| step.sample().is_some())
                 .map(|step| step.id().time)
         });
-        let pieces: Vec<&[Step]> = steps.chunks(STEPS_PER_PIECE).collect();
+        let pieces = steps.len().div_ceil(STEPS_PER_PIECE);
         parallel::write_in_order(
             out,
-            pieces.len(),
+            pieces,
             || (),
             |(), piece, text| {
-                pieces[piece]
-                    .iter()
-                    .for_each(|step| self.write_step(reader, step, text));
+                for step in steps
+                    .starting_at(piece * STEPS_PER_PIECE)
+                    .take(STEPS_PER_PIECE)
+                {
+                    self.write_step(reader, &step, text);
+                }
             },
         )?;
         out.flush()
@@ -196,11 +199,10 @@ impl Script {
     ) {
         let (has, id) = (|field| event.style.fields.has(field), step.id());
         if has(Field::Comm) {
-            write_right(
-                out,
-                &step.comm().text(),
-                if event.stacks.is_some() { 0 } else { 16 },
-            );
+            match event.stacks {
+                Some(_) => write_escaped(out, step.comm()),
+                None => write_right(out, &step.comm().text(), 16),
+            }
             out.push(b' ');
         }
         if has(Field::Pid) || has(Field::Tid) {
