@@ -52,10 +52,17 @@ pub struct Hist {
     pub rows: Vec<Row>,
     pub(super) trie: Trie,
     row_of_node: Vec<u32>,
-    /// For each key, its index among the keys of its own kind of class.
-    columns: Vec<usize>,
+    /// One for each key.
+    columns: Vec<Column>,
     /// The nodes and the endings of each row, listed when the first call tree is built.
     index: OnceLock<(ByRow, ByRow)>,
+}
+
+/// A key's index among the keys of its own kind of class.
+#[derive(Clone, Copy)]
+enum Column {
+    OfEntry(usize),
+    OfFrame(usize),
 }
 
 /// The items of each row, end to end.
@@ -129,14 +136,13 @@ impl Hist {
     ) -> Self {
         let trie = Trie::build(profile, event, &options, keep);
         let (rows, row_of_node) = tally_rows(&trie, options.children);
-        let same_kind = |index: usize| {
-            let from_frames = |key: &SortKey| key.dimension().is_none();
-            options.keys[..index]
-                .iter()
-                .filter(|key| from_frames(key) == from_frames(&options.keys[index]))
-                .count()
+        let (mut of_entries, mut of_frames) =
+            ((0..).map(Column::OfEntry), (0..).map(Column::OfFrame));
+        let column = |key: &SortKey| match key.dimension() {
+            Some(_) => of_entries.next(),
+            None => of_frames.next(),
         };
-        let columns = (0..options.keys.len()).map(same_kind).collect();
+        let columns = options.keys.iter().filter_map(column).collect();
         Self {
             total: profile.events[event].total,
             latency_total: Weight::default(),
@@ -152,10 +158,10 @@ impl Hist {
     /// A row's value for the key at `index` of the options.
     #[inline]
     pub fn value(&self, row: usize, index: usize) -> u64 {
-        let (row, column) = (&self.rows[row], self.columns[index]);
-        match self.options.keys[index].dimension() {
-            Some(_) => self.trie.entry_classes.value(row.entry_class, column),
-            None => self.trie.steps.classes.value(row.frame_class, column),
+        let row = &self.rows[row];
+        match self.columns[index] {
+            Column::OfEntry(column) => self.trie.entry_classes.value(row.entry_class, column),
+            Column::OfFrame(column) => self.trie.steps.classes.value(row.frame_class, column),
         }
     }
 

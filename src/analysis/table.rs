@@ -172,7 +172,8 @@ impl Table {
             return;
         };
         let keys = &self.hists[0].options.keys;
-        for (number, line) in lines.iter_mut() {
+        let is_long = lines.len() > PARALLEL_SORT_LINES;
+        let read = |(number, line): &mut (u64, u32)| {
             let line = self.unordered(*line);
             *number = match rank {
                 Rank::Metric(metric, event) => !line.metrics(metric).nth(event).unwrap_or(0),
@@ -180,13 +181,20 @@ impl Table {
                 Rank::Key(index) => keys[index].rough_rank(profile, line.value(index)),
                 Rank::Exact(index) => line.value(index),
             };
+        };
+        match is_long {
+            true => lines
+                .par_iter_mut()
+                .with_min_len(PARALLEL_SORT_LINES)
+                .for_each(read),
+            false => lines.iter_mut().for_each(read),
         }
         match rank {
             Rank::Exact(index) => {
                 lines.sort_unstable_by(|a, b| keys[index].compare(profile, a.0, b.0))
             }
             // Ties stay in the order of their rows, which the next number is read from.
-            _ if lines.len() > PARALLEL_SORT_LINES && !lines.is_sorted() => {
+            _ if is_long && !lines.is_sorted() => {
                 radsort::sort_by_key(lines, |(number, _)| *number)
             }
             _ => lines.sort_by_key(|(number, _)| *number),
@@ -199,7 +207,6 @@ impl Table {
             }
             _ => later,
         };
-        let is_long = lines.len() > PARALLEL_SORT_LINES;
         let ties = lines
             .chunk_by_mut(|a, b| a.0 == b.0)
             .filter(|tie| tie.len() > 1);
@@ -332,6 +339,9 @@ impl<'a> Line<'a> {
 
     #[inline]
     fn any(&self) -> Option<(&'a Hist, usize)> {
+        if let ([hist, ..], [Some(row), ..]) = (self.hists, self.rows) {
+            return Some((hist, *row as usize));
+        }
         self.hists
             .iter()
             .zip(self.rows)

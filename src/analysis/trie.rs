@@ -99,7 +99,9 @@ impl Trie {
         };
         let entry_keys: Vec<(SortKey, usize)> = options.keys.iter().filter_map(in_query).collect();
         let (event, mut entry_classes) = (&profile.events[event], Classes::default());
-        let mut used = vec![false; code.location_count()];
+        // Finding the locations that are in use pays only if they are few.
+        let uses_most = 2 * event.entries().len() >= code.location_count();
+        let mut used = vec![uses_most; code.location_count()];
         // Each entry that counts: its index and its class.
         let mut kept = Vec::with_capacity(event.entries().len());
         for (index, entry) in (0u32..)
@@ -113,11 +115,10 @@ impl Trie {
                 Some(&(_, last)) if entry_classes.is(last, values.clone()) => last,
                 _ => entry_classes.intern(values),
             };
-            used[entry.leaf().index()] = true;
-            if options.stacks {
-                entry
-                    .callers(code)
-                    .for_each(|caller| used[caller.index()] = true);
+            if !uses_most {
+                let depth = if options.stacks { usize::MAX } else { 1 };
+                let locations = entry.locations(code).take(depth);
+                locations.for_each(|location| used[location.index()] = true);
             }
             kept.push((index, class));
         }

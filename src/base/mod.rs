@@ -19,7 +19,7 @@ pub use identity::{BuildId, Identity};
 pub use mode::CpuMode;
 pub use name::{Name, escape, write_escaped};
 pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
-pub use probe_table::{ProbeKey, ProbeTable, spread};
+pub use probe_table::{ProbeKey, ProbeTable};
 pub use slice_table::SliceTable;
 pub use stop_reason::StopReason;
 

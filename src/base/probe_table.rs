@@ -19,14 +19,6 @@ const SMALL: usize = 1 << 18;
 /// The two parts of a key, and its number.
 type Slot = (u64, u32, u32);
 
-/// A hash whose top bits are good.
-#[inline]
-pub fn spread(key: ProbeKey) -> u64 {
-    let product = u128::from(key.0 ^ u64::from(key.1).wrapping_mul(0xd6e8_feb8_6659_fd93))
-        * 0x9e37_79b9_7f4a_7c15;
-    (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
-}
-
 impl ProbeTable {
     /// How many keys to [`ProbeTable::warm`] at a time.
     pub const BATCH: usize = 64;
@@ -61,8 +53,11 @@ impl ProbeTable {
 
     #[inline]
     fn home(&self, key: ProbeKey) -> usize {
+        let product = u128::from(key.0 ^ u64::from(key.1).wrapping_mul(0xd6e8_feb8_6659_fd93))
+            * 0x9e37_79b9_7f4a_7c15;
+        let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         // The top bits choose the slot, so growing copies slots in order.
-        (spread(key) >> (64 - self.slots.len().trailing_zeros())) as usize
+        (hash >> (64 - self.slots.len().trailing_zeros())) as usize
     }
 
     #[inline]

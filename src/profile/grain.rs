@@ -53,7 +53,7 @@ impl SpanLocations {
     }
 
     /// The location of the span that holds `exact`, if that is a function's.
-    #[inline]
+    #[inline(always)]
     pub fn find(
         &self,
         exact: Location,

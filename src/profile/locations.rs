@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Location, LocationId};
 use super::reader::Reader;
-use crate::base::{CpuMode, ObjectId, ProbeKey, ProbeTable, spread};
+use crate::base::{CpuMode, ObjectId, ProbeKey, ProbeTable};
 
 /// Marks a number that is an index into a worker's list.
 const PROVISIONAL: u32 = 1 << 31;
@@ -117,7 +117,7 @@ impl LocationCache {
     }
 
     /// A number that [`LocationCache::settle`] will make final.
-    #[inline]
+    #[inline(always)]
     pub fn provisional(&mut self, reader: &Reader, location: Location) -> u32 {
         if location.epoch != 0 {
             return self.id(reader, location).0;
@@ -153,7 +153,9 @@ impl LocationCache {
         if self.recent.is_empty() {
             self.recent = vec![(NO_KEY.0, NO_KEY.1, 0); 1 << RECENT_BITS];
         }
-        &mut self.recent[(spread(key) >> (64 - RECENT_BITS)) as usize]
+        // A poor hash costs only misses here, and each frame waits for it.
+        let hash = (key.0 ^ u64::from(key.1) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        &mut self.recent[(hash >> (64 - RECENT_BITS)) as usize]
     }
 }
 

@@ -191,7 +191,7 @@ impl Reader {
     }
 
     /// The location that `exact` shares with its neighbours in a function, if it does.
-    #[inline]
+    #[inline(always)]
     pub(super) fn span_at(&self, exact: Location, detail: Detail) -> Option<LocationId> {
         let spans = &self.lazy[exact.object.index()].spans;
         if !spans.is_loaded() {

@@ -318,7 +318,8 @@ impl<'a> Walker<'a> {
         self.cache.locations.provisional(self.reader, location)
     }
 
-    #[inline]
+    // Returned through memory, its fields would be read before their stores are done.
+    #[inline(always)]
     fn location(&mut self, address: u64, mode: CpuMode, is_return: bool) -> Location {
         let probe = address.saturating_sub(is_return.into());
         let mapping = match mode {

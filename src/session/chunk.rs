@@ -53,7 +53,13 @@ pub(super) struct ReadAhead {
 
 impl ReadAhead {
     /// A part of the CPU's nearest cache.
-    pub const LEN: usize = 16 << 10;
+    const LEN: usize = 16 << 10;
+
+    /// How far past `position` it has read.
+    #[inline]
+    pub fn left(&self, position: u64) -> usize {
+        self.until.saturating_sub(position) as usize
+    }
 
     /// `bytes` are those from `position` on.
     #[inline]
@@ -72,6 +78,12 @@ impl ReadAhead {
 }
 
 impl Chunk {
+    /// How many more bytes it takes before it may be full.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        USUAL_LEN.saturating_sub(self.size())
+    }
+
     /// Whether its records are small enough that a walk over them reads much of it.
     pub(super) fn is_dense(&self) -> bool {
         self.size() < 1024 * self.records

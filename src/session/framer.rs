@@ -6,7 +6,6 @@ use std::sync::Arc;
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::recording::{DamageKind, Recording};
-use super::runs::Runs;
 use super::scanner::{Origin, Scanner};
 use crate::format::{Extent, RawRecord, Record, record_kind};
 use crate::sys::mapped::Mapped;
@@ -25,7 +24,6 @@ pub(super) struct Framer {
     /// What is left of a payload outside its record, and whether it is tracing data.
     payload: Option<(u64, bool)>,
     lost_step: bool,
-    runs: Runs,
     inflater: Option<Box<Inflater>>,
 }
 
@@ -90,7 +88,7 @@ impl Framer {
                 }
                 continue;
             }
-            if let Some(len) = scanner.accept_run(&mut self.runs, rest, origin) {
+            if let len @ 1.. = scanner.accept_run(rest, origin) {
                 used += len;
                 continue;
             }

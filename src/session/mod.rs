@@ -10,7 +10,7 @@ mod history;
 mod items;
 mod objects;
 mod recording;
-mod runs;
+
 mod scanner;
 mod sections;
 mod source;

@@ -9,14 +9,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::chunk::{Chunk, CounterKey, Spill, Storage};
+use super::chunk::{Chunk, CounterKey, ReadAhead, Spill, Storage};
 use super::history::Moment;
 use super::recording::{Damage, DamageKind, Recording};
-use super::runs::Runs;
 use super::timeline::{Change, Timeline};
 use crate::format::{
-    Attr, EventDescription, Flag, Malformed, Note, RawRecord, Record, Sample, SampleId, feature,
-    record_kind, sample_bit,
+    Attr, EventDescription, Flag, Malformed, Note, RawRecord, Record, Sample, SampleId, SampleRun,
+    feature, record_kind, sample_bit,
 };
 use crate::sys::mapped::Mapped;
 
@@ -55,7 +54,7 @@ pub(super) struct Scanner {
     horizon: u64,
     changes: Vec<(Moment, Change)>,
     counters: FxHashMap<CounterKey, u64>,
-
+    read_ahead: ReadAhead,
     open: Option<Chunk>,
     held: Vec<Chunk>,
     held_len: usize,
@@ -144,19 +143,32 @@ impl Scanner {
         Ok(())
     }
 
-    /// Takes the ordinary samples that `bytes` start with, if the open chunk has room, and returns
-    /// their length. It does what [`Scanner::accept`] would, for many at once.
+    /// Takes the ordinary samples that `bytes` start with, as far as the open chunk has room, and
+    /// returns their length. It does what [`Scanner::accept`] would, for many at once.
     #[inline]
-    pub fn accept_run(&mut self, runs: &mut Runs, bytes: &[u8], origin: Origin) -> Option<usize> {
-        self.open.as_ref().filter(|chunk| chunk.is_dense())?;
-        let offset = origin.file.map_or(self.position, |_| origin.offset);
-        let run = runs.first(bytes, offset, origin.file.is_some(), &self.recording)?;
+    pub fn accept_run(&mut self, bytes: &[u8], origin: Origin) -> usize {
+        let Some(chunk) = self.open.as_ref().filter(|chunk| chunk.is_dense()) else {
+            return 0;
+        };
+        self.read_ahead.reach(self.position, bytes);
+
+        let room = chunk
+            .room()
+            .min(bytes.len())
+            .min(self.read_ahead.left(self.position));
+        let Some(run) = SampleRun::first(
+            &bytes[..room],
+            self.recording.endian,
+            &self.recording.events,
+        ) else {
+            return 0;
+        };
         if !self.extend_chunk(&bytes[..run.len], run.count as usize, origin) {
-            return None;
+            return 0;
         }
         self.count_samples(run.event, run.count, (run.earliest, run.latest));
         self.position += run.len as u64;
-        Some(run.len)
+        run.len
     }
 
     #[inline]

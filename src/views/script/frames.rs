@@ -1,12 +1,14 @@
 //! The text of locations. A stack's lines are formatted once for each location, then only copied.
 
+use std::hint::black_box;
+
 use super::fields::{Field, Fields};
 use crate::base::parallel;
 use crate::profile::{Code, Frame, FunctionKind, Location, LocationId};
 use crate::views::text::{hex_column, write_hex, write_start_of};
 
 const LOCATIONS_PER_JOB: usize = 4096;
-const USUAL_LINE: usize = 96;
+const USUAL_LINE: usize = 80;
 
 /// How locations are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,6 +104,16 @@ impl StackLines {
         }
         let len = (text.len() - start) as u32;
         Slot { start, len, form }
+    }
+
+    /// Brings these locations' text into the CPU's cache, with loads that can overlap.
+    pub fn warm(&self, locations: &[LocationId]) {
+        let start = |location: &LocationId| self.slots[location.index()].start;
+        let starts: Vec<usize> = locations.iter().map(start).collect();
+        let byte = |at: usize| self.text.get(at).copied().unwrap_or(0);
+        black_box(starts.iter().fold(0, |sum, &at| {
+            sum ^ byte(at) ^ byte(at + USUAL_LINE / 2) ^ byte(at + USUAL_LINE - 1)
+        }));
     }
 
     #[inline]

@@ -118,12 +118,17 @@ impl Script {
             pieces,
             || (),
             |(), piece, text| {
-                for step in steps
-                    .starting_at(piece * STEPS_PER_PIECE)
-                    .take(STEPS_PER_PIECE)
-                {
-                    self.write_step(reader, &step, text);
-                }
+                let steps = || {
+                    steps
+                        .starting_at(piece * STEPS_PER_PIECE)
+                        .take(STEPS_PER_PIECE)
+                };
+                // Callers are mostly those of the sample before, and so are in the cache already.
+                let leaves: Vec<_> = steps().filter_map(|step| step.locations().next()).collect();
+                self.stack_lines
+                    .iter()
+                    .for_each(|lines| lines.warm(&leaves));
+                steps().for_each(|step| self.write_step(reader, &step, text));
             },
         )?;
         out.flush()

@@ -4,10 +4,13 @@
 //! built table that is itself built with rayon: a rayon worker would steal another job meanwhile,
 //! and could end up waiting for itself.
 
-use std::io::{self, Write};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread::{Scope, ScopedJoinHandle};
+
+mod ordered_output;
+
+pub use ordered_output::write_in_order;
 
 /// The number of workers: the usable CPUs, or `RAYON_NUM_THREADS`.
 pub fn width() -> usize {
@@ -73,57 +76,4 @@ fn join<R>(thread: ScopedJoinHandle<R>) -> R {
     thread
         .join()
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-/// Renders pieces `0..count` in parallel, and writes them in order.
-/// Each worker holds one piece, so memory does not grow with the output.
-pub fn write_in_order<S: Send>(
-    out: &mut (dyn Write + Send),
-    count: usize,
-    new_state: impl Fn() -> S,
-    render: impl Fn(&mut S, usize, &mut Vec<u8>) + Sync,
-) -> io::Result<()> {
-    struct Turn<'a> {
-        next: usize,
-        out: &'a mut (dyn Write + Send),
-        outcome: io::Result<()>,
-    }
-    /// Passes the turn on even if rendering panics, so that no worker waits for ever.
-    struct Ticket<'a, 'b>(usize, &'a Mutex<Turn<'b>>, &'a Condvar, &'a mut Vec<u8>);
-    impl Drop for Ticket<'_, '_> {
-        fn drop(&mut self) {
-            let Self(index, turn, changed, text) = self;
-            let turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
-            let mut turn = changed
-                .wait_while(turn, |turn| turn.next != *index)
-                .unwrap_or_else(PoisonError::into_inner);
-            if turn.outcome.is_ok() {
-                turn.outcome = turn.out.write_all(text);
-            }
-            text.clear();
-            turn.next += 1;
-            changed.notify_all();
-        }
-    }
-
-    let (turn, changed) = (
-        Mutex::new(Turn {
-            next: 0,
-            out,
-            outcome: Ok(()),
-        }),
-        Condvar::new(),
-    );
-    let mut states: Vec<_> = (0..width().min(count))
-        .map(|_| (new_state(), Vec::new()))
-        .collect();
-    map_with(&mut states, count, |(state, text), index| {
-        let ticket = Ticket(index, &turn, &changed, text);
-        if turn.try_lock().map_or(true, |turn| turn.outcome.is_ok()) {
-            render(state, index, ticket.3);
-        }
-    });
-    turn.into_inner()
-        .unwrap_or_else(PoisonError::into_inner)
-        .outcome
 }
