@@ -5,6 +5,7 @@ mod call_tree;
 pub mod diff;
 mod hist;
 pub mod merged;
+mod ranking;
 mod sort_key;
 mod steps;
 mod table;

@@ -8,13 +8,12 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::hist::{Hist, HistOptions, Row};
+use super::ranking;
 use super::sort_key::{SortKey, UnknownKey};
 use crate::base::parallel;
 use crate::profile::{FunctionId, Profile};
 
-const PARALLEL_SORT_LINES: usize = 4096;
-/// Later events of a group break no ties, since sorting recurses once for each.
-const RANKED_EVENTS: usize = 64;
+pub(super) const LINES_PER_TASK: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
@@ -33,16 +32,6 @@ pub enum Metric {
 pub enum Field {
     Metric(Metric),
     Key(SortKey),
-}
-
-/// One number by which lines are sorted.
-#[derive(Clone, Copy)]
-enum Rank {
-    Metric(Metric, usize),
-    Depth,
-    /// The rough rank of the key at this index, and then its exact order.
-    Key(usize),
-    Exact(usize),
 }
 
 pub struct Table {
@@ -133,90 +122,8 @@ impl Table {
             .iter()
             .copied()
             .chain(options.keys.iter().copied().map(Field::Key));
-        table.order = table.sorted(profile, &fields.collect::<Vec<_>>());
+        table.order = ranking::sorted(&table, profile, fields);
         table
-    }
-
-    /// Sorts by one number at a time, and goes on only within the runs that it leaves tied.
-    /// That reads each row once for each number, where comparing rows would read them many times.
-    fn sorted(&self, profile: &Profile, fields: &[Field]) -> Vec<u32> {
-        let (hists, mut ranks) = (0..self.hists.len(), Vec::new());
-        let keys = &self.hists[0].options.keys;
-        for &field in fields {
-            match field {
-                Field::Metric(metric) => ranks.extend(
-                    hists
-                        .clone()
-                        .take(RANKED_EVENTS)
-                        .map(|event| Rank::Metric(metric, event)),
-                ),
-                Field::Key(key) => {
-                    ranks.extend(keys.iter().position(|known| *known == key).map(Rank::Key))
-                }
-            }
-            let of_children = matches!(
-                field,
-                Field::Metric(Metric::Children | Metric::ChildrenLatency)
-            );
-            ranks.extend(of_children.then_some(Rank::Depth));
-        }
-        let mut lines: Vec<(u64, u32)> = (0..self.rows.len() / hists.len())
-            .map(|line| (0, line as u32))
-            .collect();
-        self.sort_run(profile, &mut lines, &ranks);
-        lines.into_iter().map(|(_, line)| line).collect()
-    }
-
-    fn sort_run(&self, profile: &Profile, lines: &mut [(u64, u32)], ranks: &[Rank]) {
-        let (Some((&rank, later)), 2..) = (ranks.split_first(), lines.len()) else {
-            return;
-        };
-        let keys = &self.hists[0].options.keys;
-        let is_long = lines.len() > PARALLEL_SORT_LINES;
-        let read = |(number, line): &mut (u64, u32)| {
-            let line = self.unordered(*line);
-            *number = match rank {
-                Rank::Metric(metric, event) => !line.metrics(metric).nth(event).unwrap_or(0),
-                Rank::Depth => line.depth().into(),
-                Rank::Key(index) => keys[index].rough_rank(profile, line.value(index)),
-                Rank::Exact(index) => line.value(index),
-            };
-        };
-        match is_long {
-            true => lines
-                .par_iter_mut()
-                .with_min_len(PARALLEL_SORT_LINES)
-                .for_each(read),
-            false => lines.iter_mut().for_each(read),
-        }
-        match rank {
-            Rank::Exact(index) => {
-                lines.sort_unstable_by(|a, b| keys[index].compare(profile, a.0, b.0))
-            }
-            // Ties stay in the order of their rows, which the next number is read from.
-            _ if is_long && !lines.is_sorted() => {
-                radsort::sort_by_key(lines, |(number, _)| *number)
-            }
-            _ => lines.sort_by_key(|(number, _)| *number),
-        }
-        let exact: Vec<Rank>;
-        let later = match rank {
-            Rank::Key(index) => {
-                exact = [&[Rank::Exact(index)], later].concat();
-                &exact
-            }
-            _ => later,
-        };
-        let ties = lines
-            .chunk_by_mut(|a, b| a.0 == b.0)
-            .filter(|tie| tie.len() > 1);
-        if is_long {
-            ties.collect::<Vec<_>>()
-                .into_par_iter()
-                .for_each(|tie| self.sort_run(profile, tie, later));
-        } else {
-            ties.for_each(|tie| self.sort_run(profile, tie, later));
-        }
     }
 
     /// Leaves out the lines whose share of every event is below `percent`.
@@ -236,6 +143,11 @@ impl Table {
 
     pub fn len(&self) -> usize {
         self.order.len()
+    }
+
+    /// With those that are not shown.
+    pub(super) fn line_count(&self) -> usize {
+        self.rows.len() / self.hists.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -265,12 +177,12 @@ impl Table {
 
     /// The lines that are shown, in the order that is quickest to read.
     pub fn lines_in_any_order(&self) -> impl IndexedParallelIterator<Item = Line<'_>> {
-        let is_whole = self.order.len() * self.hists.len() == self.rows.len();
+        let is_whole = self.order.len() == self.line_count();
         let lines = self
             .order
             .par_iter()
             .enumerate()
-            .with_min_len(PARALLEL_SORT_LINES);
+            .with_min_len(LINES_PER_TASK);
         lines.map(move |(index, &line)| self.unordered(if is_whole { index as u32 } else { line }))
     }
 
@@ -279,7 +191,7 @@ impl Table {
     }
 
     #[inline]
-    fn unordered(&self, line: u32) -> Line<'_> {
+    pub(super) fn unordered(&self, line: u32) -> Line<'_> {
         let width = self.hists.len();
         Line {
             hists: &self.hists,
@@ -309,11 +221,17 @@ impl<'a> Line<'a> {
         self.rows[event].map(|row| row as usize)
     }
 
+    #[inline]
+    pub(super) fn metric(&self, metric: Metric, event: usize) -> u64 {
+        self.row(event)
+            .map_or(0, |row| metric.of(&self.hists[event].rows[row]))
+    }
+
     /// The metric for each event.
     #[inline]
     pub fn metrics(&self, metric: Metric) -> impl Iterator<Item = u64> + use<'a> {
-        let cells = self.hists.iter().zip(self.rows);
-        cells.map(move |(hist, row)| row.map_or(0, |row| metric.of(&hist.rows[row as usize])))
+        let line = *self;
+        (0..self.hists.len()).map(move |event| line.metric(metric, event))
     }
 
     /// The metric for each event, in percent of that event's total.
@@ -333,7 +251,7 @@ impl<'a> Line<'a> {
     }
 
     #[inline]
-    fn depth(&self) -> u32 {
+    pub(super) fn depth(&self) -> u32 {
         self.any().map_or(0, |(hist, row)| hist.rows[row].depth)
     }
 
