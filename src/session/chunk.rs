@@ -1,22 +1,22 @@
 //! Runs of whole records: the unit of parallel work.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use rustix::io::{pread, retry_on_intr};
 
+use super::file::RecordingFile;
 use super::history::Moment;
-use crate::sys::mapped::Mapped;
 
 /// A counter's id, and its thread if each thread counts apart.
 pub(super) type CounterKey = (u64, u32);
 
 pub(super) enum Storage {
-    Mapped(Arc<Mapped>, Range<usize>),
+    Mapped(Arc<RecordingFile>, Range<usize>),
     Owned(Vec<u8>),
     Spilled {
         file: Arc<File>,
@@ -43,6 +43,8 @@ pub struct Chunk {
 }
 
 const USUAL_LEN: usize = 1 << 20;
+/// More than the largest record.
+const PIECE_LEN: usize = 96 << 10;
 
 /// Reads ahead of a walk from record to record. Each step of that walk needs the last one's size,
 /// so it would wait for memory every time; these loads do not depend on one another.
@@ -109,20 +111,28 @@ impl Chunk {
         }
     }
 
-    pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
-        Ok(match &self.storage {
-            Storage::Mapped(file, range) => Cow::Borrowed(&file[range.clone()]),
-            Storage::Owned(bytes) => Cow::Borrowed(bytes),
-            Storage::Spilled { file, offset, len } => {
-                let mut bytes = vec![0; *len];
-                file.read_exact_at(&mut bytes, *offset)?;
-                Cow::Owned(bytes)
-            }
-        })
+    /// Its bytes from `start` on, or as many as make a piece. Copying a piece that stays in the CPU's
+    /// cache is cheaper than mapping its pages, unless most of it will not be looked at.
+    pub(super) fn piece<'a>(
+        &'a self,
+        start: usize,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<&'a [u8]> {
+        let (file, offset) = match &self.storage {
+            Storage::Owned(bytes) => return Ok(&bytes[start..]),
+            Storage::Spilled { file, offset, .. } => (&**file, *offset),
+            Storage::Mapped(file, range) => match &file.descriptor {
+                Some(descriptor) if self.is_dense() => (descriptor, range.start as u64),
+                _ => return Ok(&file[range.start + start..range.end]),
+            },
+        };
+        buffer.resize(PIECE_LEN.min(self.size() - start), 0);
+        let len = retry_on_intr(|| pread(file, &mut buffer[..], offset + start as u64))?;
+        Ok(&buffer[..len])
     }
 
     /// Gives mapped pages back, so that memory does not follow the file's size.
-    pub fn release(&self) {
+    pub(super) fn release(&self) {
         if let Storage::Mapped(file, range) = &self.storage {
             file.release(range.clone());
         }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use zstd::stream::raw::{Decoder, Operation};
 
+use super::file::RecordingFile;
 use super::recording::{DamageKind, Recording};
 use super::scanner::{Origin, Scanner};
 use crate::format::{Extent, RawRecord, Record, record_kind};
-use crate::sys::mapped::Mapped;
 
 /// Tracepoint formats take a few KiB each, but old files also hold all of kallsyms.
 const TRACING_DATA_LIMIT: u64 = 256 << 20;
@@ -30,7 +30,7 @@ pub(super) struct Framer {
 /// Where the bytes that a framer is fed lie.
 #[derive(Clone, Copy)]
 pub(super) enum Place<'a> {
-    File(&'a Arc<Mapped>, u64),
+    File(&'a Arc<RecordingFile>, u64),
     Stream(u64),
     /// They were expanded from the compressed record at this offset.
     Expanded(u64),

@@ -2,10 +2,12 @@
 
 use std::io;
 
+use rustc_hash::FxHashMap;
+
 use super::Session;
-use super::chunk::{Chunk, ReadAhead};
+use super::chunk::{Chunk, CounterKey};
 use super::history::Moment;
-use super::recording::{Damage, DamageKind};
+use super::recording::DamageKind;
 use super::scanner::counter_key;
 use crate::format::{RawRecord, Sample, SampleId, record_kind, sample_bit};
 
@@ -34,22 +36,39 @@ impl Session {
     /// Records that do not decode are noted as damage.
     #[inline]
     pub fn visit(&self, chunk: &Chunk, mut visit: impl FnMut(Item, RawRecord)) -> io::Result<()> {
-        let bytes = chunk.bytes()?;
+        let (mut counters, mut buffer, mut done) = (chunk.counters.clone(), Vec::new(), 0);
+        while done < chunk.size() {
+            let (piece, position) = (
+                chunk.piece(done, &mut buffer)?,
+                chunk.position + done as u64,
+            );
+            let end = self.visit_piece(chunk, piece, position, &mut counters, &mut visit);
+            // The file has changed since the scan.
+            if end == position {
+                self.note_damage(chunk, end, DamageKind::Cut);
+                break;
+            }
+            done += (end - position) as usize;
+        }
+        chunk.release();
+        Ok(())
+    }
+
+    /// Visits the whole records that start at position `next`, and returns where they end.
+    #[inline]
+    fn visit_piece(
+        &self,
+        chunk: &Chunk,
+        bytes: &[u8],
+        mut next: u64,
+        counters: &mut FxHashMap<CounterKey, u64>,
+        visit: &mut impl FnMut(Item, RawRecord),
+    ) -> u64 {
         let recording = self.recording();
-        let mut counters = chunk.counters.clone();
         let (mut sample, mut decoded_for) = (Sample::default(), 0);
-        let mut next = chunk.position;
-        let mut read_ahead = chunk.is_dense().then(ReadAhead::default);
-        let damaged = |position, kind| {
-            let (part, offset) = (chunk.part, chunk.offset_of(position));
-            self.note_damage(Damage { part, offset, kind });
-        };
-        for raw in RawRecord::all(&bytes, recording.endian) {
+        for raw in RawRecord::all(bytes, recording.endian) {
             let position = next;
             next += raw.bytes.len() as u64;
-            if let Some(read_ahead) = &mut read_ahead {
-                read_ahead.reach(next, &bytes[(next - chunk.position) as usize..]);
-            }
             let moment = |time| Moment {
                 time: chunk.time_of(time, self.scanner.timed),
                 position,
@@ -74,7 +93,7 @@ impl Session {
                 sample = Sample::default();
             }
             if sample.decode_over(raw, attr).is_err() {
-                damaged(position, DamageKind::BadRecord);
+                self.note_damage(chunk, position, DamageKind::BadRecord);
                 continue;
             }
             let moment = moment(sample.id.time);
@@ -114,11 +133,6 @@ impl Session {
                 }
             }
         }
-        // The file has changed since the scan.
-        if next < chunk.position + bytes.len() as u64 {
-            damaged(next, DamageKind::Cut);
-        }
-        chunk.release();
-        Ok(())
+        next
     }
 }

@@ -5,6 +5,7 @@
 
 mod address_space;
 mod chunk;
+mod file;
 mod framer;
 mod history;
 mod items;
@@ -33,7 +34,7 @@ pub use timeline::{Change, Timeline, View};
 
 use crate::base::Name;
 use crate::format::{HeaderError, Words, record_kind};
-use crate::sys::mapped::Mapped;
+use file::RecordingFile;
 use scanner::Scanner;
 use source::{Progress, Source};
 
@@ -86,7 +87,7 @@ pub struct Window {
 pub struct Session {
     scanner: Scanner,
     sources: VecDeque<Source>,
-    files: Vec<Arc<Mapped>>,
+    files: Vec<Arc<RecordingFile>>,
     ended: bool,
     damage_found_by_workers: Mutex<Option<Damage>>,
 }
@@ -246,7 +247,9 @@ impl Session {
         Ok(None)
     }
 
-    fn note_damage(&self, damage: Damage) {
+    fn note_damage(&self, chunk: &Chunk, position: u64, kind: DamageKind) {
+        let (part, offset) = (chunk.part, chunk.offset_of(position));
+        let damage = Damage { part, offset, kind };
         let mut found = self
             .damage_found_by_workers
             .lock()

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::chunk::{Chunk, CounterKey, ReadAhead, Spill, Storage};
+use super::file::RecordingFile;
 use super::history::Moment;
 use super::recording::{Damage, DamageKind, Recording};
 use super::timeline::{Change, Timeline};
@@ -17,7 +18,6 @@ use crate::format::{
     Attr, EventDescription, Flag, Malformed, Note, RawRecord, Record, Sample, SampleId, SampleRun,
     feature, record_kind, sample_bit,
 };
-use crate::sys::mapped::Mapped;
 
 /// Beyond this, waiting chunks go to disk.
 const HELD_LIMIT: usize = 48 << 20;
@@ -30,7 +30,7 @@ const EVENT_LIMIT: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
     /// The file, if the record lies in it at `offset`.
-    pub file: Option<&'a Arc<Mapped>>,
+    pub file: Option<&'a Arc<RecordingFile>>,
     pub offset: u64,
 }
 

@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use super::file::RecordingFile;
 use super::framer::{Framer, Place};
 use super::scanner::Scanner;
 use super::{Cause, sections};
 use crate::format::{Header, HeaderError};
-use crate::sys::mapped::Mapped;
 
 /// Room for the run of largest records that finding the way back after damage looks at.
 const STREAM_BUFFER: usize = 512 << 10;
@@ -30,7 +30,7 @@ pub(super) struct Source {
 
 enum Bytes {
     Mapped {
-        file: Arc<Mapped>,
+        file: Arc<RecordingFile>,
         rest: Range<usize>,
     },
     Stream {
@@ -115,7 +115,7 @@ fn open_stream(mut file: File, scanner: &mut Scanner) -> Result<Vec<Source>, Cau
 fn open_file(file: &File, scanner: &mut Scanner) -> Result<Source, Cause> {
     let mut tries = 0;
     loop {
-        let mapped = Arc::new(Mapped::new(file)?);
+        let mapped = Arc::new(RecordingFile::whole(file)?);
         if mapped.is_empty() {
             return Err(Cause::Empty);
         }
@@ -160,7 +160,7 @@ fn thread_files(directory: &Path) -> io::Result<Vec<Source>> {
     }
     numbered.sort();
     let source = |(number, path)| {
-        let file = Arc::new(Mapped::new(&File::open(path)?)?);
+        let file = Arc::new(RecordingFile::part(&File::open(path)?)?);
         Ok(Source {
             part: Some(number),
             ..Source::mapped(file, 0..usize::MAX)
@@ -178,12 +178,12 @@ impl Source {
         }
     }
 
-    fn mapped(file: Arc<Mapped>, range: Range<usize>) -> Self {
+    fn mapped(file: Arc<RecordingFile>, range: Range<usize>) -> Self {
         let rest = range.start..range.end.min(file.len());
         Self::new(Bytes::Mapped { file, rest })
     }
 
-    pub fn mapped_file(&self) -> Option<&Arc<Mapped>> {
+    pub fn mapped_file(&self) -> Option<&Arc<RecordingFile>> {
         match &self.bytes {
             Bytes::Mapped { file, .. } => Some(file),
             Bytes::Stream { .. } => None,
