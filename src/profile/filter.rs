@@ -56,6 +56,12 @@ impl SampleFilter {
         ranges.iter().filter_map(part).collect()
     }
 
+    /// Whether it leaves out any sample by its task, CPU or time.
+    pub(super) fn limits_samples(&self) -> bool {
+        let any_task = self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty();
+        !(any_task && self.cpus.is_empty() && self.times.is_empty())
+    }
+
     /// Whether [`SampleFilter::selects_code`] can refuse anything.
     pub fn limits_code(&self) -> bool {
         !self.dsos.is_empty() || !self.symbols.is_empty()

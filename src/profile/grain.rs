@@ -32,19 +32,16 @@ pub(super) struct SpanLocations {
 }
 
 impl SpanLocations {
-    /// Counts a meeting with the object, and loads its spans once it is busy. Returns true to one
-    /// caller then.
+    /// Counts a meeting with the object, and loads its spans once it is busy.
     #[cold]
-    pub fn meet(&self, load: impl FnOnce() -> Option<Spans>) -> bool {
-        let earlier = self.meetings.fetch_add(1, Relaxed);
-        if earlier >= BUSY {
+    pub fn meet(&self, load: impl FnOnce() -> Option<Spans>) {
+        if self.meetings.fetch_add(1, Relaxed) >= BUSY {
             self.table.get_or_init(|| {
                 let spans = load()?;
                 let numbers = (0..spans.count()).map(|_| UNSEEN.into()).collect();
                 Some((spans, numbers))
             });
         }
-        earlier == BUSY
     }
 
     #[inline]

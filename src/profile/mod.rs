@@ -26,6 +26,7 @@ mod locations;
 mod notices;
 mod ordered;
 mod pending;
+mod preload;
 mod query;
 mod reader;
 mod rename;
@@ -65,6 +66,7 @@ impl Profile {
         query: Query,
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<Self, session::Error> {
+        reader.preload(&query.filter, query.grain, query.detail);
         let has_switches = reader.recording().has_switches();
         if query.filter.times.are_relative() || has_switches {
             reader.session_mut().hold_all();

@@ -120,6 +120,9 @@ impl Cursor {
             reader.session_mut().hold_all();
         }
         if self.chunks.is_empty() {
+            if let Some(detail) = self.options.detail {
+                reader.preload(&self.options.filter, self.options.grain, detail);
+            }
             let Some(window) = reader.next_window()? else {
                 return Ok(
                     (!self.waiting.is_empty()).then(|| self.take_before(Moment::END, reader))

@@ -24,7 +24,7 @@ pub struct ReaderOptions {
 
 pub struct Reader {
     session: Session,
-    resolver: Resolver,
+    pub(super) resolver: Arc<Resolver>,
     tracing: OnceLock<Option<TracingData>>,
     /// The symbol and offset of each kernel address that a tracepoint has shown.
     kernel_symbols: Mutex<FxHashMap<u64, Option<(Name, u64)>>>,
@@ -44,11 +44,11 @@ struct LazyTables {
 impl Reader {
     pub fn new(session: Session, options: ReaderOptions) -> Self {
         Self {
-            resolver: Resolver::for_recording(
+            resolver: Arc::new(Resolver::for_recording(
                 session.recording(),
                 options.store,
                 !options.keep_mangled,
-            ),
+            )),
             session,
             kernel_symbols: Mutex::default(),
             tracing: OnceLock::new(),
@@ -207,10 +207,7 @@ impl Reader {
         let is_settled = key.identity.is_some() || self.session.has_ended();
         let is_readable = is_settled && matches!(key.kind, ObjectKind::File { .. });
         let load = || is_readable.then(|| self.resolver.spans(key, detail))?;
-        if self.lazy[object.index()].spans.meet(load) && is_readable {
-            // Later it would keep one core busy while the others wait.
-            self.resolver.expand_debug_info(key, detail);
-        }
+        self.lazy[object.index()].spans.meet(load);
     }
 
     #[inline]

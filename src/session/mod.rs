@@ -134,23 +134,26 @@ impl Session {
         let mut scanner = Scanner::default();
         scanner.recording.name.clone_from(&name);
         let sources = file.and_then(|file| source::open(file, directory, &mut scanner));
-        let sources = VecDeque::from(sources.map_err(|cause| Error { name, cause })?);
+        let mut session = Self::over(scanner, sources.map_err(|cause| Error { name, cause })?);
+        session
+            .scan_preamble()
+            .map_err(|cause| session.error(cause))?;
+        Ok(session)
+    }
+
+    fn over(scanner: Scanner, sources: Vec<Source>) -> Self {
         let files = sources
             .iter()
             .filter_map(Source::mapped_file)
             .cloned()
             .collect();
-        let mut session = Self {
+        Self {
             scanner,
-            sources,
+            sources: sources.into(),
             files,
             ended: false,
             damage_found_by_workers: Mutex::new(None),
-        };
-        session
-            .scan_preamble()
-            .map_err(|cause| session.error(cause))?;
-        Ok(session)
+        }
     }
 
     /// Its tally, and in pipe mode its build-ids, are complete only after the last window.
@@ -178,6 +181,16 @@ impl Session {
     pub fn next_window(&mut self) -> Result<Option<Window>, Error> {
         self.gather_late_damage();
         self.scan().map_err(|cause| self.error(cause))
+    }
+
+    /// A session of its own over the start of a large file that this one has yet to scan.
+    pub fn preview(&self) -> Option<Self> {
+        let is_fresh = self.recording().file_header.is_some() && self.scanner.is_at_start();
+        let source = self.sources.front().filter(|_| is_fresh)?.preview()?;
+        let mut scanner = Scanner::default();
+        (scanner.recording, scanner.timed) = (self.recording().clone(), self.scanner.timed);
+        scanner.adopt_features();
+        Some(Self::over(scanner, vec![source]))
     }
 
     /// Whether the last window has been handed out.

@@ -121,6 +121,10 @@ impl Scanner {
             .note_damage(Damage { part, offset, kind });
     }
 
+    pub fn is_at_start(&self) -> bool {
+        self.position == 0
+    }
+
     pub fn has_full_window(&self) -> bool {
         self.fresh_len >= WINDOW_LEN
     }

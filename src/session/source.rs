@@ -19,6 +19,7 @@ use crate::format::{Header, HeaderError};
 const STREAM_BUFFER: usize = 512 << 10;
 /// A recorder advances its header a few times a second, so a second try nearly always holds.
 const OPEN_TRIES: usize = 8;
+const PREVIEW_LEN: usize = 2 << 20;
 
 /// One run of records, with its own zstd stream.
 pub(super) struct Source {
@@ -187,6 +188,17 @@ impl Source {
         match &self.bytes {
             Bytes::Mapped { file, .. } => Some(file),
             Bytes::Stream { .. } => None,
+        }
+    }
+
+    /// The first few samples of a file that takes a while to scan.
+    pub fn preview(&self) -> Option<Self> {
+        match &self.bytes {
+            Bytes::Mapped { file, rest } if rest.len() > 4 * PREVIEW_LEN => Some(Self::mapped(
+                file.clone(),
+                rest.start..rest.start + PREVIEW_LEN,
+            )),
+            _ => None,
         }
     }
 

@@ -119,7 +119,7 @@ impl Resolver {
     }
 
     /// Does the part of [`Resolver::resolve`] that is the same for any places.
-    pub fn expand_debug_info(&self, key: &ObjectKey, detail: Detail) {
+    pub fn prepare(&self, key: &ObjectKey, detail: Detail) {
         if let Ok(Names::Elf(names, _)) = self.names(key)
             && let Some(debug_info) = names.debug_info(&self.store, key, detail)
         {
