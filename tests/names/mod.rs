@@ -8,4 +8,5 @@ mod kernel;
 pub mod lookup;
 mod mapped_often;
 pub mod recorded;
+mod spans;
 mod tables;
