@@ -1,25 +1,36 @@
 //! A Linux profiler that reads and writes `perf.data`.
 //!
-//! The modules are layers: each imports only from those listed before it.
+//! - To count or sample events in your own program, see [`capture::counting`] and [`events`].
+//! - To read a recording, open a [`session::Session`], load a [`profile::Profile`] from it, and
+//!   build an [`analysis::Hist`].
+//!
+//! What these pages show is the API. Hidden modules are public only for this package's binary,
+//! tests and fuzz targets, and may change in any release.
 
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
+
+// The modules are layers: each imports only from those listed before it.
 
 pub mod base;
 
 pub mod format;
 
+#[doc(hidden)]
 #[allow(unsafe_code)]
 pub mod sys;
 
 pub mod events;
 
+#[doc(hidden)]
 pub mod binary;
 
 pub mod session;
 
+#[doc(hidden)]
 pub mod unwind;
 
+#[doc(hidden)]
 pub mod symbols;
 
 pub mod profile;
@@ -28,6 +39,8 @@ pub mod analysis;
 
 pub mod capture;
 
+#[doc(hidden)]
 pub mod views;
 
+#[doc(hidden)]
 pub mod cli;

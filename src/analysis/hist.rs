@@ -1,6 +1,5 @@
 //! One event's cost, in rows told apart by sort keys.
 
-use std::cmp::Ordering;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
@@ -170,16 +169,6 @@ impl Hist {
         (0..self.columns.len())
             .map(|index| self.value(row, index))
             .collect()
-    }
-
-    /// Orders two rows by their keys.
-    pub fn compare_keys(&self, profile: &Profile, a: usize, b: usize) -> Ordering {
-        let keys = self.options.keys.iter().enumerate();
-        let mut orders = keys
-            .map(|(index, key)| key.compare(profile, self.value(a, index), self.value(b, index)));
-        orders
-            .find(|order| order.is_ne())
-            .unwrap_or(Ordering::Equal)
     }
 
     /// The nodes of the trie that are in a row, in depth-first order.

@@ -1,10 +1,10 @@
 //! Hists and call trees, and what is worked out from them.
 
-pub mod annotate;
+pub(crate) mod annotate;
 mod call_tree;
-pub mod diff;
+pub(crate) mod diff;
 mod hist;
-pub mod merged;
+pub(crate) mod merged;
 mod ranking;
 mod sort_key;
 mod steps;

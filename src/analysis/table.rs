@@ -35,8 +35,6 @@ pub enum Field {
 }
 
 pub struct Table {
-    /// The indexes of the events in the profile.
-    pub events: Vec<usize>,
     /// One for each event.
     pub hists: Vec<Hist>,
     /// For each line, its row in each hist.
@@ -113,7 +111,6 @@ impl Table {
         });
         let rows = join(&hists);
         let mut table = Self {
-            events: events.to_vec(),
             hists,
             rows,
             order: Vec::new(),

@@ -7,6 +7,7 @@ mod identity;
 mod mode;
 mod name;
 mod object;
+#[doc(hidden)]
 pub mod parallel;
 mod probe_table;
 mod slice_table;
@@ -14,13 +15,14 @@ mod stop_reason;
 
 pub use arch::Arch;
 pub use cpu_set::{CpuSet, CpuSetError};
-pub use hex::hex_digits;
+pub(crate) use hex::hex_digits;
 pub use identity::{BuildId, Identity};
 pub use mode::CpuMode;
-pub use name::{Name, escape, write_escaped};
+pub(crate) use name::write_escaped;
+pub use name::{Name, escape};
 pub use object::{JitFile, ObjectId, ObjectKey, ObjectKind};
-pub use probe_table::{ProbeKey, ProbeTable};
-pub use slice_table::SliceTable;
+pub(crate) use probe_table::{ProbeKey, ProbeTable};
+pub(crate) use slice_table::SliceTable;
 pub use stop_reason::StopReason;
 
 /// Declares a `u32` handle into a table.
@@ -41,4 +43,4 @@ macro_rules! handle {
 pub(crate) use handle;
 
 /// A set that numbers its members in order of insertion.
-pub type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+pub(crate) type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

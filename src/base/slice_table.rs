@@ -59,10 +59,6 @@ impl SliceTable {
         self.ends.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
-    }
-
     /// Freezes it, adds all of `other`'s slices, and returns their numbers.
     pub fn append(&mut self, other: &Self) -> std::ops::Range<usize> {
         let (first, start) = (self.len(), self.words.len());

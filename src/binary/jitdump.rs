@@ -16,7 +16,6 @@ const FLAG_ARCH_TIMESTAMP: u64 = 1;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
-const UNWINDING_INFO: u32 = 4;
 
 /// V8 pads the header with this, and adds the size of an ELF header to the address of each line.
 const V8_PADDING: u32 = 0xdead_beef;
@@ -46,7 +45,6 @@ struct Stay {
     name: Range<usize>,
     code: Range<usize>,
     lines: Range<usize>,
-    eh_frame: Range<usize>,
 }
 
 /// One function at one address.
@@ -57,8 +55,6 @@ pub struct JitCode<'a> {
     pub name: &'a [u8],
     /// Its instructions.
     pub code: &'a [u8],
-    /// Its unwind table, or nothing. It counts as lying at `start + size.next_multiple_of(8)`.
-    pub eh_frame: &'a [u8],
 }
 
 impl JitHistory {
@@ -128,7 +124,6 @@ impl JitHistory {
             size: stay.size,
             name: &self.contents[stay.name.clone()],
             code: &self.contents[stay.code.clone()],
-            eh_frame: &self.contents[stay.eh_frame.clone()],
         })
     }
 
@@ -203,9 +198,8 @@ struct Parser {
     stays: Vec<Stay>,
     /// The first stay of each code, by the runtime's number for it.
     by_index: FxHashMap<u64, usize>,
-    /// Line tables, by address, and an unwind table: each comes before the load of its code.
+    /// Line tables, by address: each comes before the load of its code.
     lines: FxHashMap<u64, Range<usize>>,
-    eh_frame: Range<usize>,
 }
 
 impl Parser {
@@ -226,7 +220,6 @@ impl Parser {
                     // Padding, if there is any, follows the code.
                     code: body.split(size as usize).map(place).unwrap_or_default(),
                     lines: self.lines.remove(&start).unwrap_or_default(),
-                    eh_frame: std::mem::take(&mut self.eh_frame),
                 });
             }
             CODE_MOVE => {
@@ -245,11 +238,6 @@ impl Parser {
             DEBUG_INFO => {
                 let address = body.read_u64()?;
                 self.lines.insert(address, place(body));
-            }
-            UNWINDING_INFO => {
-                let (size, header_size) = (body.read_u64()?, body.read_u64()?);
-                body.skip(8)?;
-                self.eh_frame = place(body.split(size.wrapping_sub(header_size) as usize)?);
             }
             _ => {}
         }

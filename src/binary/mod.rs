@@ -10,7 +10,7 @@ mod elf;
 mod elf_headers;
 mod elf_symbols;
 mod jitdump;
-pub mod kallsyms;
+pub(crate) mod kallsyms;
 pub mod kernel;
 mod memo;
 mod store;

@@ -186,9 +186,8 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         Some(limit) if has_regressed(&comparisons, &files, limit)? => Ok(Status::Regression),
         _ => written.map(|()| status),
     };
-    // The process is about to end, and the kernel frees its memory faster than we can.
-    std::mem::forget(comparisons);
-    std::mem::forget(profiles);
+    input::leave(comparisons);
+    input::leave(profiles);
     outcome
 }
 

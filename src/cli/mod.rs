@@ -1,5 +1,6 @@
 //! The command line: one module per command, which parses, calls the library and prints.
 
+mod header;
 mod input;
 mod merging;
 mod out_file;

@@ -1,12 +1,12 @@
 //! `reperf script`.
 
 use super::Global;
+use super::header::HeaderArgs;
 use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
 use crate::format::record_kind as kind;
 use crate::profile::{Cursor, CursorOptions};
-use crate::views::header::write_header;
 use crate::views::script::{FieldSpec, Script, ScriptOptions};
 
 const EXAMPLES: &str = "\
@@ -61,17 +61,8 @@ pub struct Args {
     #[arg(long)]
     show_lost_events: bool,
 
-    /// Start with what the recording says of its machine and events
-    #[arg(long)]
-    header: bool,
-
-    /// Print only that header
-    #[arg(long)]
-    header_only: bool,
-
-    /// Add the CPU and memory topology to the header
-    #[arg(short = 'I', long)]
-    show_info: bool,
+    #[command(flatten)]
+    header: HeaderArgs,
 
     /// Do not decode hardware traces (they never are)
     #[arg(long)]
@@ -142,10 +133,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     script.require(&mut options);
     let mut cursor = Cursor::new(options);
     with_stdout(true, |out| {
-        if args.header || args.header_only || args.show_info {
-            write_header(out, &reader, args.show_info)?;
-        }
-        while !args.header_only
+        args.header.write(out, &reader)?;
+        while !args.header.header_only
             && let Some(steps) = cursor.advance(&mut reader)?
         {
             script.write(out, &reader, &steps)?;

@@ -17,12 +17,13 @@ mod note;
 mod record;
 mod sample;
 mod sample_run;
+#[doc(hidden)]
 pub mod tracing;
 
 pub use attr::{Attr, Flag, branch_bit, event_kind, read_bit, sample_bit};
 pub use branch::{Branch, BranchFlags, BranchStack};
 pub use build_ids::BuildIdEntry;
-pub use bytes::{Endian, Malformed, Reader, Words, Writer, until_nul};
+pub use bytes::{Endian, Malformed, Reader, Words, Writer};
 pub use callchain::{Callchain, Run};
 pub use data_source::MemoryFact;
 pub use event_table::{EventDescription, EventTable};

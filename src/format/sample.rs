@@ -388,11 +388,6 @@ impl<'a> ReadValues<'a> {
         (times, 1 + count(read_bit::ID | read_bit::LOST))
     }
 
-    /// The time enabled and the time running, if both were asked for.
-    pub fn times(&self) -> Option<(u64, u64)> {
-        (Self::widths(self.format).0 == 2).then_some((self.words.get(1)?, self.words.get(2)?))
-    }
-
     pub fn members(&self) -> impl Iterator<Item = ReadValue> + use<'a> {
         let Self { format, words } = *self;
         let (times, width) = Self::widths(format);

@@ -80,10 +80,6 @@ impl Collector {
         derivation.map_or(reader.recording().events.len(), Derivation::event_count)
     }
 
-    pub fn query(&self) -> &Query {
-        &self.query
-    }
-
     /// Adds the samples of `chunks`. `progress` is told the size of each chunk that is done.
     pub fn add(
         &mut self,

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use super::code::{Code, FrameId, LocationId};
+use super::code::{Code, LocationId};
 use super::derived::Origin;
 use super::walker::Walk;
 use crate::base::{CpuMode, Name, ProbeKey, ProbeTable, SliceTable, StopReason};
@@ -301,15 +301,5 @@ impl<'a> Entry<'a> {
             });
         let callers = &self.locations[1 + usize::from(repeats_leaf)..];
         callers.iter().map(|&number| LocationId(number))
-    }
-
-    /// [`Entry::locations`] with their inlined frames, innermost first.
-    #[inline]
-    pub fn frames<'c>(
-        &self,
-        code: &'c Code,
-    ) -> impl DoubleEndedIterator<Item = FrameId> + Clone + use<'a, 'c> {
-        self.locations(code)
-            .flat_map(|location| code.frames_at(location))
     }
 }

@@ -36,16 +36,21 @@ mod walker;
 pub use code::{
     Code, DsoId, Frame, FrameId, Function, FunctionId, FunctionKind, Location, LocationId, Object,
 };
-pub use collector::Collector;
+pub(crate) use collector::Collector;
 pub use derived::{Origin, TIME_EVENTS};
 pub use entries::{Entry, EventProfile, Tick, Weight};
 pub use filter::{SampleFilter, TimeRangeError, TimeRanges};
 pub use grain::Grain;
-pub use history::History;
+pub(crate) use history::History;
 pub use ordered::{Cursor, CursorOptions, SampleStep, Step, Steps};
 pub use query::{Dimension, Query};
 pub use reader::{Reader, ReaderOptions};
 pub use walker::{Walk, has_stacks};
+
+#[doc(inline)]
+pub use crate::binary::StoreOptions;
+#[doc(inline)]
+pub use crate::symbols::{Detail, SourceLine};
 
 use crate::base::Name;
 use crate::session::{self, Recording};

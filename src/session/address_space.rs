@@ -123,13 +123,6 @@ impl AddressSpace {
         mappings
     }
 
-    /// Whether the two are copies of one version.
-    #[inline]
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.recent.as_ref().map(Arc::as_ptr) == other.recent.as_ref().map(Arc::as_ptr)
-            && self.settled.as_ref().map(Arc::as_ptr) == other.settled.as_ref().map(Arc::as_ptr)
-    }
-
     fn recent(&self) -> impl Iterator<Item = &Mapping> {
         std::iter::successors(self.recent.as_deref(), |recent| recent.older.as_deref())
             .map(|recent| &recent.mapping)

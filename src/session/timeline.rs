@@ -74,7 +74,7 @@ pub struct Timeline {
     cgroups: FxHashMap<u64, Name>,
 }
 
-/// One thread's world during a [`Span`].
+/// One thread's world for as long as it does not change.
 #[derive(Clone, Debug)]
 pub struct View<'a> {
     pub pid: u32,

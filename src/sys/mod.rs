@@ -1,14 +1,14 @@
 //! The kernel's interfaces. All `unsafe` code lives here.
 
-pub mod child;
-pub mod clock;
-pub mod control;
-pub mod event_fd;
-pub mod heap;
+pub(crate) mod child;
+pub(crate) mod clock;
+pub(crate) mod control;
+pub(crate) mod event_fd;
+pub(crate) mod heap;
 pub mod mapped;
-pub mod pfm;
-pub mod priority;
-pub mod procfs;
-pub mod ring;
+pub(crate) mod pfm;
+pub(crate) mod priority;
+pub(crate) mod procfs;
+pub(crate) mod ring;
 pub mod signals;
 pub mod sysfs;

@@ -1,17 +1,17 @@
 //! Text, the browser, flame graphs and exports. Resolves nothing.
 
-pub mod annotate;
-pub mod attr;
+pub(crate) mod annotate;
+pub(crate) mod attr;
 pub mod browser;
-pub mod diff;
+pub(crate) mod diff;
 pub mod dump;
-pub mod export;
-pub mod flamegraph;
+pub(crate) mod export;
+pub(crate) mod flamegraph;
 pub mod header;
 pub(crate) mod list;
 mod record_text;
 pub mod report;
 pub mod script;
 pub(crate) mod stat;
-pub mod text;
-pub mod top;
+pub(crate) mod text;
+pub(crate) mod top;

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 pub use align::{align, merge_objects};
-pub use events::{EventPair, Pairing, PairingError, pair_events};
+pub use events::{EventPair, pair_events};
 pub use noise::{Bar, Change};
 
 use super::{Hist, HistOptions};

@@ -9,6 +9,7 @@ use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::Global;
+use super::header::HeaderArgs;
 use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::{Status, Usage};
@@ -16,7 +17,7 @@ use super::weighing::{self, WeighingArgs};
 use crate::base::parallel;
 use crate::profile::Reader;
 use crate::views::browser::{self, Exit};
-use crate::views::header::{write_header, write_stats};
+use crate::views::header::write_stats;
 use crate::views::report::{self, EventGroup, GraphMode};
 use graph_spec::GraphSpec;
 
@@ -139,17 +140,8 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
 
-    /// Start with what the recording says of its machine and events
-    #[arg(long)]
-    header: bool,
-
-    /// Print only that header
-    #[arg(long)]
-    header_only: bool,
-
-    /// Add the CPU and memory topology to the header
-    #[arg(short = 'I', long)]
-    show_info: bool,
+    #[command(flatten)]
+    header: HeaderArgs,
 
     /// Print only the number of records of each type
     #[arg(long)]
@@ -212,7 +204,7 @@ pub fn show(path: PathBuf, stdio: bool, global: &Global) -> anyhow::Result<Statu
 
 pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
     let reader = args.input.open(&args.symbols, global)?;
-    if args.header_only || args.stats || args.dump_raw_trace {
+    if args.header.header_only || args.stats || args.dump_raw_trace {
         return describe(&args, reader);
     }
     let browses = args.browses()?;
@@ -252,9 +244,8 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
                     .collect();
                 return Ok(report::write_json(out, &profile, &events, &layout)?);
             }
-            if args.header || args.show_info {
-                write_header(out, &profile.reader, args.show_info)?;
-            } else if !args.quiet {
+            args.header.write(out, &profile.reader)?;
+            if !args.header.is_wanted() && !args.quiet {
                 writeln!(
                     out,
                     "# To display the perf.data header info, please use --header/--header-only options.\n#"
@@ -281,7 +272,7 @@ impl Args {
             (self.json, "--json"),
             (self.hierarchy, "--hierarchy"),
             (self.field_separator.is_some(), "-t"),
-            (self.header || self.show_info, "--header"),
+            (self.header.is_wanted(), "--header"),
             (lists_chains, "-g flat and -g folded"),
         ];
         match textual.iter().find(|(is_on, _)| *is_on) {
@@ -312,9 +303,7 @@ pub fn status_of(exit: Exit) -> Option<Status> {
 
 fn describe(args: &Args, mut reader: Reader) -> anyhow::Result<Status> {
     with_stdout(true, |out| {
-        if args.header_only || args.header {
-            write_header(out, &reader, args.show_info)?;
-        }
+        args.header.write(out, &reader)?;
         if args.dump_raw_trace {
             while let Some(window) = reader.session_mut().next_window()? {
                 crate::views::dump::write(out, reader.session(), window.chunks)?;
