@@ -11,9 +11,11 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use reperf::analysis::{Hist, HistOptions, SortKey};
 use reperf::format::{EventTable, Header, RawRecord, Sample, record_kind};
-use reperf::profile::{Cursor, CursorOptions, Profile, Query, Reader, ReaderOptions};
+use reperf::profile::{
+    Cursor, CursorOptions, Detail, Grain, Profile, Query, Reader, ReaderOptions,
+};
 use reperf::session::Session;
-use reperf::symbols::Detail;
+
 use reperf::sys::mapped::Mapped;
 
 const RUNS: usize = 5;
@@ -51,6 +53,7 @@ fn hist(path: &Path, stacks: bool) -> Result<()> {
             inline: stacks,
             lines: false,
         },
+        grain: options.grain(),
         ..Query::default()
     };
     options.require(&mut query);
@@ -68,6 +71,7 @@ fn in_order(path: &Path) -> Result<()> {
     let mut cursor = Cursor::new(CursorOptions {
         stacks: true,
         detail: Some(Detail::default()),
+        grain: Grain::Name,
         ..CursorOptions::default()
     });
     while black_box(cursor.advance(&mut reader)?).is_some() {}

@@ -48,14 +48,19 @@ class Cost:
     megabytes: float
 
 
+def pair(label: str, arguments: str, theirs: str, names: list[str]) -> list[Case]:
+    return [Case(label, f"{{reperf}} {arguments}", theirs, name) for name in names]
+
+
 def same(arguments: str, names: list[str]) -> list[Case]:
     line = f"{arguments} -i {{file}}"
-    return [Case(arguments, f"{{reperf}} {line}", f"{{perf}} {line}", name) for name in names]
+    return pair(arguments, line, f"{{perf}} {line}", names)
 
 
 def cases() -> list[Case]:
     report = "report --stdio --sort dso,symbol"
-    inferno = "{perf} script -i {file} | inferno-collapse-perf | inferno-flamegraph"
+    folded = "{perf} script -i {file} | inferno-collapse-perf"
+    inferno = f"{folded} | inferno-flamegraph"
     samply = "samply import --save-only -o out.json {file}"
     record = [("record -o out.data true", 0), ("record -o out.data -a -g sleep 2", 2), ("stat true", 0), ("list", 0)]
     return [
@@ -64,10 +69,15 @@ def cases() -> list[Case]:
         *same("report --stdio --no-children -g none --sort srcline", ["rg"]),
         *same("script", [*LARGE, "small"]),
         *same("buildid-list -H", ["node", "rg"]),
+        *same("buildid-list", ["small"]),
         *same("evlist", ["small"]),
-        Case("diff", "{reperf} diff {file} {file}", "{perf} diff {file} {file}", "node"),
-        Case("flamegraph, against perf and inferno", "{reperf} flamegraph -i {file} -o out.svg", inferno, "node"),
-        *(Case("Firefox export, against samply", "{reperf} export --format firefox -i {file} -o out.json", samply, name) for name in LARGE),
+        *same("annotate --stdio -s _int_malloc", ["build", "cc"]),
+        *pair("diff", "diff {file} {file}", "{perf} diff {file} {file}", ["node", "build", "small"]),
+        *pair("flamegraph, against perf and inferno", "flamegraph -i {file} -o out.svg", inferno, ["node", "go", "small"]),
+        *pair("Folded export, against perf and inferno", "export --format folded -i {file}", folded, ["node"]),
+        *pair("pprof export, against perf script", "export --format pprof -i {file}", "{perf} script -i {file}", ["node"]),
+        *pair("archive, against its first step in perf", "archive -i {file} -o out.tar.zst", "{perf} buildid-list -H -i {file}", ["rg", "small"]),
+        *pair("Firefox export, against samply", "export --format firefox -i {file} -o out.json", samply, [*LARGE, "small"]),
         *(Case(line, f"{{reperf}} {line}", f"{{perf}} {line}", workload=seconds) for line, seconds in record),
     ]
 

@@ -13,8 +13,10 @@ use super::table::UnwindTable;
 use super::walk::{Step, Walk};
 use super::{Code, Frame, MAX_FRAMES, Snapshot, cfi};
 use crate::base::{Interner, StopReason};
+use crate::format::Registers;
 
-const ABI_64: u64 = 2;
+/// The innermost frames, which change the most, are within this many cache lines.
+const TOP_LINES: usize = 8;
 /// About 6 MB. A full cache starts again.
 const MAX_CACHED_PLACES: usize = 200_000;
 const MAX_CACHED_RULES: usize = 30_000;
@@ -53,11 +55,14 @@ impl Unwinder {
             // A kernel thread has no user stack to cut.
             return StopReason::Complete;
         }
-        let Some(machine) = Machine::of(snapshot.arch).filter(|_| snapshot.abi == ABI_64) else {
+        let Some(machine) =
+            Machine::of(snapshot.arch).filter(|_| snapshot.abi == Registers::ABI_64)
+        else {
             frames.extend(first_frame(snapshot));
             return StopReason::NoRule;
         };
         self.rules.trim();
+        self.warm(machine, snapshot);
         self.steps.clear();
         self.witnessed.clear();
         let mut reason = self.walk(machine, snapshot, code_at);
@@ -73,6 +78,17 @@ impl Unwinder {
             return StopReason::DepthLimit;
         }
         reason
+    }
+
+    /// Brings the likely return addresses into the CPU's cache: mostly they are where the last sample
+    /// had them. The walk would wait for each in turn.
+    fn warm(&self, machine: &Machine, snapshot: &Snapshot) {
+        let sp = machine.sampled(snapshot, machine.sp).unwrap_or(0);
+        let slots = self.steps.iter().filter_map(|step| step.slot);
+        let bytes =
+            slots.filter_map(|slot| snapshot.stack.get(slot.get().wrapping_sub(sp) as usize));
+        let top = snapshot.stack.iter().step_by(64).take(TOP_LINES);
+        std::hint::black_box(top.chain(bytes).fold(0, |sum, byte| sum ^ byte));
     }
 
     fn walk<'t>(

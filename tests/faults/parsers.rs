@@ -183,7 +183,24 @@ pub fn elf(bytes: &[u8], dir: &Path) -> usize {
         _ => ObjectKind::File { inode: None },
     };
     let resolver = resolver(confined(dir));
-    count_names(&resolver, &key_of(kind), code_offsets(&binary))
+    let key = key_of(kind);
+    check_spans(&resolver, &key, code_offsets(&binary));
+    count_names(&resolver, &key, code_offsets(&binary))
+}
+
+/// However odd the tables, an offset has the name of its span's start.
+fn check_spans(resolver: &Resolver, key: &ObjectKey, offsets: impl Iterator<Item = u64>) {
+    let Some(spans) = resolver.spans(key, Detail::default()) else {
+        return;
+    };
+    let starts = offsets.filter_map(|offset| Some([offset, spans.find(offset)?.1]));
+    let pairs = starts.filter(|&[_, start]| spans.is_function(start));
+    let places = Vec::from_iter(pairs.flatten().map(|offset| Place { offset, epoch: 0 }));
+    let resolved = resolver.resolve(key, &places, Detail::default());
+    for index in (0..places.len()).step_by(2) {
+        assert_eq!(resolved.frames_of(index).len(), 1);
+        assert_eq!(resolved.frames_of(index), resolved.frames_of(index + 1));
+    }
 }
 
 /// Unwinds from many places in the binary, over a stack of addresses in it and in itself.
