@@ -107,25 +107,28 @@ impl Store {
     }
 
     fn find_debug_file(&self, key: &ObjectKey, binary: &Binary) -> Option<Binary> {
+        let local = self.local_debug_file(key, binary);
+        let richness = local.as_ref().unwrap_or(binary).richness();
+        let wanted = binary.build_id().filter(|_| richness < 2);
+        let fetched = wanted.and_then(|id| self.fetch(key, id, Artifact::DebugInfo));
+        fetched.filter(|file| file.richness() > richness).or(local)
+    }
+
+    /// The debug file on this machine, which may depend on the path that `key` gives `binary`.
+    pub(crate) fn local_debug_file(&self, key: &ObjectKey, binary: &Binary) -> Option<Binary> {
         const RICHEST: u8 = 3;
-        if binary.richness() == RICHEST {
-            return None;
-        }
-        let id = self.debug_id(key, binary);
-        let mut best = None;
-        let mut richness = binary.richness();
-        for candidate in self.candidates(id, debug_paths(key.path.as_path(), binary)) {
+        let paths = debug_paths(key.path.as_path(), binary);
+        let mut candidates = self.candidates(self.debug_id(key, binary), paths);
+        let (mut best, mut richness) = (None, binary.richness());
+        while richness < RICHEST
+            && let Some(candidate) = candidates.next()
+        {
             if candidate.richness() > richness && binary.is_described_by(&candidate) {
                 richness = candidate.richness();
                 best = Some(candidate);
             }
-            if richness == RICHEST {
-                return best;
-            }
         }
-        let wanted = binary.build_id().filter(|_| richness < 2);
-        let fetched = wanted.and_then(|id| self.fetch(key, id, Artifact::DebugInfo));
-        fetched.filter(|file| file.richness() > richness).or(best)
+        best
     }
 
     /// The cache's debug file for `id`, then those at paths of the recorded machine.

@@ -22,10 +22,4 @@ impl<K: Clone + Eq + Hash, V: Clone> Memo<K, V> {
         };
         cell.get_or_init(compute).clone()
     }
-
-    /// The value, if it has been computed.
-    pub(crate) fn peek(&self, key: &K) -> Option<V> {
-        let cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        cells.get(key)?.get().cloned()
-    }
 }

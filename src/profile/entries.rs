@@ -54,6 +54,8 @@ impl std::iter::Sum for Weight {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tick {
     pub time: u64,
+    /// The low bits of its position in the recording. It breaks ties, which `entry` must not.
+    pub position: u32,
     /// An index for [`EventProfile::entry`].
     pub entry: u32,
     pub period: u64,

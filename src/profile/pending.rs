@@ -42,9 +42,17 @@ impl Pending {
             });
             let mut to_tick = samples.iter();
             events[samples[0].event].add_all(items, |event, entry| {
-                if ticks && let Some(&PendingSample { time, period, .. }) = to_tick.next() {
+                if ticks
+                    && let Some(&PendingSample {
+                        time,
+                        period,
+                        position,
+                        ..
+                    }) = to_tick.next()
+                {
                     event.ticks.push(Tick {
                         time,
+                        position: position as u32,
                         entry,
                         period,
                     });

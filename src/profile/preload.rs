@@ -27,7 +27,9 @@ impl Reader {
         let resolver = Arc::clone(&self.resolver);
         // Nothing waits for it: whoever needs a table that it is building waits for that table.
         let _ = std::thread::Builder::new().spawn(move || {
-            for key in busiest_files(preview) {
+            // For a file that is gone, the rest of the recording may know another path.
+            let at_hand = |key: &ObjectKey| resolver.store().is_at_hand(key);
+            for key in busiest_files(preview).into_iter().filter(at_hand) {
                 if grain != Grain::Address {
                     resolver.spans(&key, detail);
                 }

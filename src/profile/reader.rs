@@ -160,6 +160,7 @@ impl Reader {
                 .get(id.index())
                 .is_none_or(|known| known.key != key)
             {
+                self.resolver.store().announce(&key);
                 self.code.set_object(id, key);
                 self.lazy[id.index()] = LazyTables::default();
             }

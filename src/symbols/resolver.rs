@@ -31,8 +31,8 @@ pub struct Resolver {
     store: Arc<Store>,
     options: ResolverOptions,
     objects: Memo<ObjectKey, Result<Names, String>>,
-    /// By the address of the binary, which each value keeps alive.
-    elf_files: Memo<usize, Arc<ElfNames>>,
+    /// By the address of the binary, which each value keeps alive, and the length of its debug file.
+    elf_files: Memo<(usize, Option<usize>), Arc<ElfNames>>,
     /// The table that the user gave.
     given_kallsyms: OnceLock<Option<Result<Arc<Contents>, Unavailable>>>,
 }
@@ -149,7 +149,12 @@ impl Resolver {
 
     fn elf_names(&self, key: &ObjectKey, binary: Arc<Binary>) -> Arc<ElfNames> {
         let address = Arc::as_ptr(&binary) as usize;
-        (self.elf_files).get(&address, || {
+        // Of two paths to one binary, only one may have a debug file beside it.
+        let debug_len = self
+            .store
+            .local_debug_file(key, &binary)
+            .map(|file| file.data().len());
+        (self.elf_files).get(&(address, debug_len), || {
             Arc::new(ElfNames::new(&self.store, key, binary))
         })
     }

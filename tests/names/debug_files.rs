@@ -215,3 +215,21 @@ fn a_function_that_the_linker_discarded_lends_no_names() {
         "{found:?}"
     );
 }
+
+#[test]
+fn several_paths_to_one_build_get_the_same_names_whichever_is_asked_first() {
+    let scratch = Scratch::new();
+    let (_, outer) = build_inlined(&scratch, "cc");
+    scratch.ok("strip -o bare app && cp bare linked && objcopy --only-keep-debug app linked.debug");
+    scratch.ok("cp bare gone");
+    let keys = ["app", "linked", "bare", "gone"].map(|name| key_of(&scratch, name));
+    scratch.ok("rm gone");
+    for first in 0..keys.len() {
+        let resolver = resolver(&scratch, StoreOptions::default());
+        let is_named =
+            |key| spell(&resolver.resolve(key, &places([outer.start]), BARE)) == ["outer"];
+        keys.iter().for_each(|key| resolver.store().announce(key));
+        is_named(&keys[first]);
+        assert_eq!(keys.each_ref().map(is_named), [true, true, false, true]);
+    }
+}

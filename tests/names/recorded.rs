@@ -115,11 +115,15 @@ fn a_stripped_program_gets_a_hint_then_names_from_a_later_debug_file() {
 #[test]
 fn time_in_a_stub_goes_to_its_name_and_plain_names_stay_plain() {
     let scratch = Scratch::new();
-    scratch.write("lib.c", "void f(void) {}");
+    // A timer seldom stops in a function of one instruction, so the last call is long.
+    scratch.write(
+        "lib.c",
+        "void f(long n) { while (n--) __asm__ volatile(\"\"); }",
+    );
     scratch.write(
         "main.c",
-        "#include <time.h>\nvoid f(void);\n\
-        int main(void) { while (clock() < 300000) for (int i = 0; i < 1000000; i++) f(); }",
+        "#include <time.h>\nvoid f(long);\n\
+        int main(void) { while (clock() < 300000) for (int i = 0; i < 1000000; i++) f(0); f(1 << 27); }",
     );
     scratch.ok("cc -O2 -shared -fPIC -o lib.so lib.c && cc -O2 -o app main.c ./lib.so");
     scratch.ok(&format!("{RECORD} ./app"));
@@ -180,7 +184,7 @@ fn samples_go_to_what_was_mapped_and_running_at_their_time() {
     turns.retain(|turn| {
         ["first", "second", "forked", "execed"]
             .iter()
-            .any(|name| turn.ends_with(name))
+            .any(|name| turn.ends_with(&format!(" {name}")))
     });
     turns.dedup();
     assert_eq!(

@@ -24,18 +24,20 @@ const ODD_SYMBOLS: &str = r#"
     .section .note.GNU-stack, "", @progbits
 "#;
 
-/// Samples each byte of the program's code twice, in no order, with an unmapped caller and a real one.
-fn record_every_byte(scratch: &Scratch, start: u64) {
+/// Samples each byte of the program's code, in no order, with an unmapped caller and a real one.
+fn record_every_byte(scratch: &Scratch, start: u64, times: usize) {
     let path = scratch.path("app");
     let (code, _) = Binary::open(&path).unwrap().code_segment().unwrap();
-    let mut offsets: Vec<u64> = code.clone().chain(code).collect();
+    let mut offsets = Vec::from_iter(code).repeat(times);
     let mut random = Random(1);
     for index in 1..offsets.len() {
         offsets.swap(index, random.below(index + 1));
     }
     let mut recording = Synthetic::new(&["cycles"]);
     recording.map(CpuMode::User, start, 1 << 24, 0, path.to_str().unwrap());
-    for pair in offsets.windows(2) {
+    for (index, pair) in (0..).zip(offsets.windows(2)) {
+        // A coarse clock gives several samples one time.
+        recording.at(2_000_000_000 + index / 4 * 1000);
         recording.chain(0, 1, &[USER, start + pair[0], pair[0], start + pair[1]]);
     }
     scratch.write("perf.data", recording.file());
@@ -73,7 +75,7 @@ fn spans_change_no_name_and_no_offset() {
         ("", 0x7000_0123),
     ] {
         scratch.ok(&format!("cc -O2 {flags} -o app \"$PROGRAMS/spin.c\" odd.s"));
-        record_every_byte(&scratch, start);
+        record_every_byte(&scratch, start, 2);
         let (exact, addresses) = stacks(&scratch, Grain::Address);
         let (coarse, spans) = stacks(&scratch, Grain::Function);
         assert!(exact == coarse, "{flags}");
@@ -86,5 +88,22 @@ fn spans_change_no_name_and_no_offset() {
             assert!(exact.contains(" huge+0x2327 ") && exact.contains(" nested+0xf "));
             assert!(scratch.ok(&format!("{script},dso")) == exact, "{flags}");
         }
+    }
+}
+
+#[test]
+fn a_file_large_enough_to_preload_reads_the_same_on_one_core() {
+    let scratch = Scratch::new();
+    scratch.write("odd.s", ODD_SYMBOLS);
+    scratch.ok("cc -O2 -o app \"$PROGRAMS/spin.c\" odd.s");
+    record_every_byte(&scratch, 0x7000_0000, 12);
+    assert!(scratch.read("perf.data").len() > 9 << 20);
+    for command in ["report -n", "script", "export --format firefox"] {
+        let [one, several] = [1, 5].map(|workers| {
+            scratch.ok(&format!(
+                "RAYON_NUM_THREADS={workers} reperf {command} --symfs /"
+            ))
+        });
+        assert!(one == several && one.contains("straddling"), "{command}");
     }
 }

@@ -1,17 +1,17 @@
 //! Finds the files behind a recording's objects, and never one that differs from what ran.
 
+mod jit_files;
+mod kernel_tables;
+
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use super::debuginfod::{Artifact, Debuginfod};
-use super::{
-    Binary, BinaryError, Cache, Contents, EntryKind, JitHistory, Memo, content_identity, kallsyms,
-    kernel,
-};
+use super::{Binary, BinaryError, Cache, EntryKind, JitHistory, Memo, content_identity, kernel};
 use crate::base::{BuildId, Identity, JitFile, Name, ObjectKey, ObjectKind};
 
 #[derive(Clone, Debug, Default)]
@@ -77,9 +77,19 @@ pub struct Store {
     pub(super) cache: Cache,
     pub(super) debuginfod: Debuginfod,
     by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
-    by_identity: Memo<Identity, Arc<Binary>>,
+    local_by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
+    namesakes: Memo<Identity, Arc<Mutex<Namesakes>>>,
+    /// With the length, since a stripped copy has the identity of the whole file.
+    by_identity: Memo<(Identity, usize), Arc<Binary>>,
     pub(super) debug_files: Memo<ObjectKey, Option<Arc<Binary>>>,
     jit_dumps: Memo<JitFile, Option<Arc<JitHistory>>>,
+}
+
+/// The keys that have one identity, and the least stripped of their files.
+#[derive(Default)]
+struct Namesakes {
+    untried: Vec<ObjectKey>,
+    largest: Option<Arc<Binary>>,
 }
 
 impl Store {
@@ -89,6 +99,8 @@ impl Store {
             debuginfod: Debuginfod::new(options.debuginfod_urls.as_deref().unwrap_or_default()),
             options,
             by_key: Memo::default(),
+            local_by_key: Memo::default(),
+            namesakes: Memo::default(),
             by_identity: Memo::default(),
             debug_files: Memo::default(),
             jit_dumps: Memo::default(),
@@ -109,15 +121,58 @@ impl Store {
             let Some(identity) = key.identity else {
                 return self.find_unidentified(key).map(Arc::new);
             };
-            let binary = match self.by_identity.peek(&identity) {
-                Some(binary) => binary,
-                None => {
-                    let binary = self.find(key, identity)?;
-                    self.by_identity.get(&identity, || Arc::new(binary))
-                }
-            };
+            self.announce(key);
+            let binary = self.local(key, identity).or_else(|why| {
+                let is_file = matches!(key.kind, ObjectKind::File { .. });
+                let fetched = || {
+                    let id = identity.build_id().filter(|_| is_file)?;
+                    Some(self.shared(identity, self.fetch(key, id, Artifact::Executable)?))
+                };
+                self.namesake(identity).or_else(fetched).ok_or(why)
+            })?;
             Ok(self.renamed_twin(key, &binary).map_or(binary, Arc::new))
         })
+    }
+
+    /// Offers the file at this key's path to other keys of its identity, whose own may be gone.
+    /// Told of all keys first, the store gives the same answers in whatever order it is asked.
+    pub fn announce(&self, key: &ObjectKey) {
+        if let Some(identity) = key.identity {
+            self.with_namesakes(identity, |namesakes| namesakes.untried.push(key.clone()));
+        }
+    }
+
+    /// Whether [`Store::open`] needs neither another key's file nor a server.
+    pub fn is_at_hand(&self, key: &ObjectKey) -> bool {
+        key.identity
+            .is_none_or(|identity| self.local(key, identity).is_ok())
+    }
+
+    fn local(&self, key: &ObjectKey, identity: Identity) -> Result<Arc<Binary>, Unavailable> {
+        self.local_by_key
+            .get(key, || Ok(self.shared(identity, self.find(key, identity)?)))
+    }
+
+    fn shared(&self, identity: Identity, binary: Binary) -> Arc<Binary> {
+        self.by_identity
+            .get(&(identity, binary.data().len()), || Arc::new(binary))
+    }
+
+    fn namesake(&self, identity: Identity) -> Option<Arc<Binary>> {
+        self.with_namesakes(identity, |Namesakes { untried, largest }| {
+            let found = untried
+                .drain(..)
+                .filter_map(|key| self.local(&key, identity).ok());
+            *largest = found
+                .chain(largest.take())
+                .max_by_key(|binary| binary.data().len());
+            largest.clone()
+        })
+    }
+
+    fn with_namesakes<T>(&self, identity: Identity, job: impl FnOnce(&mut Namesakes) -> T) -> T {
+        let namesakes = self.namesakes.get(&identity, Arc::default);
+        job(&mut namesakes.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// GNU ld leaves symbol names out of the build-id, so two builds can share one and differ in
@@ -159,12 +214,7 @@ impl Store {
         match cached() {
             Some(cut) if cut.headers.cut => Ok(original().unwrap_or(cut)),
             Some(binary) => Ok(binary),
-            None => original().or_else(|why| {
-                let is_file = matches!(key.kind, ObjectKind::File { .. });
-                let id = identity.build_id().filter(|_| is_file);
-                let fetched = id.and_then(|id| self.fetch(key, id, Artifact::Executable));
-                fetched.ok_or(why)
-            }),
+            None => original(),
         }
     }
 
@@ -266,127 +316,6 @@ impl Store {
         match &self.options.symfs {
             Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
             None => path.to_owned(),
-        }
-    }
-
-    fn vmlinux_paths(&self, key: &ObjectKey) -> Vec<PathBuf> {
-        let release = self.options.os_release.clone().unwrap_or_default();
-        let usual = [
-            key.path.to_string(),
-            "vmlinux".to_owned(),
-            "/boot/vmlinux".to_owned(),
-            format!("/boot/vmlinux-{release}"),
-            format!("/usr/lib/debug/boot/vmlinux-{release}"),
-            format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
-            format!("/lib/modules/{release}/build/vmlinux"),
-        ];
-        let usual = usual.iter().map(|path| self.rooted(Path::new(path)));
-        self.options
-            .vmlinux
-            .clone()
-            .into_iter()
-            .chain(usual)
-            .collect()
-    }
-
-    /// The kernel's symbol table, perhaps from another boot: relocate it by the key's anchor.
-    pub(crate) fn kallsyms(&self, key: &ObjectKey) -> Result<Contents, Unavailable> {
-        let cached = self.cached_kallsyms(key);
-        if let Some(table) = cached.filter(|table| kallsyms::anchor(&table[..]).is_some()) {
-            return Ok(table);
-        }
-        let table = self.live_kallsyms(key)?;
-        Ok(Contents::Owned(table.to_vec()))
-    }
-
-    /// The table that the user named.
-    pub(crate) fn given_kallsyms(&self) -> Option<Result<Contents, Unavailable>> {
-        let path = self.options.kallsyms.as_ref()?;
-        // It may be a file of /proc or a pipe, which cannot be mapped.
-        Some(match std::fs::read(path) {
-            Ok(text) if kallsyms::lines(&text).any(|line| line.address != 0) => {
-                Ok(Contents::Owned(text))
-            }
-            Ok(text) if kallsyms::lines(&text).next().is_some() => Err(Unavailable::HiddenKernel),
-            Ok(_) => Err(Unavailable::Unreadable(format!(
-                "{} is not a copy of /proc/kallsyms",
-                Name::from(path.as_path())
-            ))),
-            Err(error) => {
-                let path = Name::from(path.as_path());
-                Err(Unavailable::Unreadable(format!("{path}: {error}")))
-            }
-        })
-    }
-
-    /// A module's symbols as kallsyms text, with addresses counted from its start.
-    pub(crate) fn module_kallsyms(&self, key: &ObjectKey) -> Result<Contents, Unavailable> {
-        if let Some(table) = self.cached_kallsyms(key) {
-            return Ok(table);
-        }
-        let symbols = kernel::module_symbols(self.live_kallsyms(key)?, &key.short_name().text());
-        symbols.map(Contents::Owned).ok_or(Unavailable::OtherKernel)
-    }
-
-    fn cached_kallsyms(&self, key: &ObjectKey) -> Option<Contents> {
-        let path = self.cache.path_of(self.filing_id(key), EntryKind::Kallsyms);
-        Contents::open(&path)
-            .ok()
-            .filter(|text| text.ends_with(b"\n"))
-    }
-
-    fn live_kallsyms(&self, key: &ObjectKey) -> Result<&[u8], Unavailable> {
-        if !self.is_this_kernel(key) {
-            return Err(Unavailable::OtherKernel);
-        }
-        self.cache.live_kallsyms().ok_or(Unavailable::HiddenKernel)
-    }
-
-    /// The jitdump of a JIT object, if it has one that can be read.
-    pub fn jit_dump(&self, key: &ObjectKey) -> Option<Arc<JitHistory>> {
-        let ObjectKind::Jit {
-            dump: Some(dump), ..
-        } = &key.kind
-        else {
-            return None;
-        };
-        let parse = || JitHistory::parse(self.jit_file(dump)?).map(Arc::new);
-        self.jit_dumps.get(dump, parse)
-    }
-
-    /// Where the cache holds a perf map file or a jitdump.
-    pub(crate) fn jit_entry(&self, file: &JitFile) -> (BuildId, EntryKind) {
-        match file.identity {
-            Some(identity) => (identity.id(), EntryKind::Jit),
-            None => (self.id_in_recording(&file.path, 0), EntryKind::Unidentified),
-        }
-    }
-
-    /// A perf map file or a jitdump: the cache's copy, or else the file itself.
-    pub(crate) fn jit_file(&self, file: &JitFile) -> Option<Contents> {
-        let (id, kind) = self.jit_entry(file);
-        let sound = |text: &Contents| file.identity.is_none() || content_identity(text).id() == id;
-        let paths = [
-            self.cache.path_of(id, kind),
-            self.rooted(file.path.as_path()),
-        ];
-        paths
-            .iter()
-            .find_map(|path| Contents::open(path).ok().filter(sound))
-    }
-}
-
-impl JitFile {
-    /// The perf map file of a JIT object.
-    pub(crate) fn map_of(key: &ObjectKey) -> Self {
-        match &key.kind {
-            ObjectKind::Jit {
-                map: Some(kept), ..
-            } => kept.clone(),
-            _ => Self {
-                path: key.path.clone(),
-                identity: None,
-            },
         }
     }
 }
