@@ -151,6 +151,11 @@ impl Unwinder {
         }
     }
 
+    /// Drops the cached rules, of which many may be for binaries that are long gone.
+    pub fn forget_rules(&mut self) {
+        self.rules.clear();
+    }
+
     /// Drops all that earlier samples could contribute to later stacks. Cached rules stay.
     pub fn reset(&mut self) {
         self.history.clear();
@@ -219,9 +224,13 @@ impl Rules {
     fn trim(&mut self) {
         let places = self.by_place.len() + self.callees.len();
         if places > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
-            self.callees.clear();
-            self.by_place.clear();
-            self.distinct.clear();
+            self.clear();
         }
+    }
+
+    fn clear(&mut self) {
+        self.callees.clear();
+        self.by_place.clear();
+        self.distinct.clear();
     }
 }

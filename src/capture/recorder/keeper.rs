@@ -11,12 +11,14 @@ use rustc_hash::FxHashSet;
 use super::files::{Held, Place};
 use super::shared::Shared;
 use super::threads;
-use crate::base::{Identity, ObjectKey, ObjectKind};
+use crate::base::{Identity, Name, ObjectKey, ObjectKind};
 use crate::binary::{Cache, CacheError, EntryKind};
 use crate::format::Note;
 
 /// Each may hold a descriptor or two.
 const QUEUE: usize = 64;
+/// A file that has been forgotten is found in the cache, and not copied again.
+const MOST_REMEMBERED: usize = 4096;
 
 /// The room that copies leave on a disk that the recording is on too. It covers kallsyms.
 const RESERVE: u64 = 32 << 20;
@@ -55,6 +57,9 @@ impl Keeper {
 
     /// Keeps an object, unless it has been kept already.
     pub fn keep(&mut self, key: &ObjectKey, identity: Identity, place: &Place) {
+        if self.kept.len() == MOST_REMEMBERED {
+            self.kept.clear();
+        }
         if let Some((keepsakes, _)) = self.worker.as_ref().filter(|_| self.kept.insert(identity)) {
             let is_file = matches!(key.kind, ObjectKind::File { .. });
             let held = is_file
@@ -93,7 +98,8 @@ fn work(
     hashed: Sender<Option<Note>>,
 ) -> Vec<String> {
     let mut cache_fault = None;
-    let mut missed = Vec::new();
+    // The first file that was missed, and how many more were.
+    let mut missed: Option<(Name, u64)> = None;
     for mut keepsake in keepsakes {
         if let Some(held) = keepsake.held.as_ref().filter(|held| held.has_stand_in) {
             let (stand_in, hash) = (keepsake.identity.id(), held.hash());
@@ -107,13 +113,15 @@ fn work(
             }
         }
         match copy(shared, &keepsake) {
-            Err(CacheError::Changed(_)) => missed.push(keepsake.key.path),
+            Err(CacheError::Changed(_)) => match &mut missed {
+                Some((_, more)) => *more += 1,
+                None => missed = Some((keepsake.key.path, 0)),
+            },
             Err(error) => cache_fault = cache_fault.or(Some(error)),
             Ok(()) => {}
         }
     }
-    let missed = missed.first().map(|path| {
-        let others = match missed.len() - 1 {
+    let missed = missed.map(|(path, more)| { let others = match more {
             0 => String::new(),
             count => format!(" and {count} more"),
         };

@@ -81,6 +81,7 @@ impl Worker {
 
     pub fn forget_hits(&mut self) {
         self.is_hit.clear();
+        self.unwinder.forget_rules();
     }
 
     fn convert(
