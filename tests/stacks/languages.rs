@@ -49,7 +49,9 @@ fn javascript_has_whole_stacks() {
 fn python_has_whole_stacks_through_its_trampolines() {
     let scratch = Scratch::new();
     scratch.write("load.py", "def inner(): return sum(range(9999))\ndef outer(): [inner() for _ in range(1000)]\nouter()");
-    let stacks = Stacks::record(&scratch, "python3.13 -X perf load.py");
+    // The command may be a launcher script that takes as long as the load.
+    let python = scratch.ok("python3.13 -c 'import sys; print(sys.executable)'");
+    let stacks = Stacks::record(&scratch, &format!("'{}' -X perf load.py", python.trim()));
     stacks.assert_whole();
     let is_right = |stack: &str| stack.starts_with("_start;") && stack.contains(";py::outer:");
     assert!(stacks.share(|stack| stack.contains(";py::inner:")) > 0.5);
