@@ -38,7 +38,8 @@ fn totals_equal_those_of_the_perf_that_recorded() {
                 );
                 [
                     scratch.ok(&format!("reperf {line}")),
-                    scratch.ok(&format!("{perf} {line}")),
+                    // perf may cut a name to the width that its column had at first.
+                    scratch.ok(&format!("{perf} {line} -w 20,256,256")),
                 ]
                 .map(|text| periods(&text))
             };
