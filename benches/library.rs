@@ -15,7 +15,6 @@ use reperf::profile::{
     Cursor, CursorOptions, Detail, Grain, Profile, Query, Reader, ReaderOptions,
 };
 use reperf::session::Session;
-
 use reperf::sys::mapped::Mapped;
 
 const RUNS: usize = 5;

@@ -193,7 +193,7 @@ impl EventProfile {
         index as u32
     }
 
-    /// Entries that both have are joined only if `joins`, since few are and few readers mind.
+    /// Entries that both have stay apart unless `joins`: joining costs a lookup for every entry.
     pub(super) fn merge(&mut self, mut other: Self, joins: bool) {
         if other.slots.len() > self.slots.len() {
             std::mem::swap(self, &mut other);

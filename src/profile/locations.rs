@@ -85,12 +85,6 @@ impl Locations {
                 .or_insert_with(|| LocationId(add())),
         }
     }
-
-    /// Adds a span. Its object remembers the number, and a second one would do no harm.
-    pub fn add_span(&mut self, span: Location) -> LocationId {
-        self.all.push(span);
-        LocationId(self.all.len() as u32 - 1)
-    }
 }
 
 impl std::ops::Deref for Locations {

@@ -307,7 +307,6 @@ impl Pass<'_> {
                     ip: sample.ip,
                     walk,
                 }),
-
                 comm,
                 locations,
                 operands_end,

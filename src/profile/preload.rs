@@ -11,7 +11,7 @@ use crate::base::{CpuMode, ObjectKey, ObjectKind, parallel};
 use crate::session::{Item, Session};
 use crate::symbols::Detail;
 
-/// Objects with a smaller share of those samples may as well wait.
+/// Objects with less than one in this many of those samples may as well wait.
 const SMALLEST_SHARE: usize = 50;
 
 impl Reader {

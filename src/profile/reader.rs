@@ -198,7 +198,7 @@ impl Reader {
         if !spans.is_loaded() {
             self.meet(exact.object, detail);
         }
-        spans.find(exact, |span| self.locations().add_span(span))
+        spans.find(exact, |span| self.locations().intern(span))
     }
 
     #[cold]

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;

@@ -11,7 +11,6 @@ mod history;
 mod items;
 mod objects;
 mod recording;
-
 mod scanner;
 mod sections;
 mod source;

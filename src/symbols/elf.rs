@@ -140,7 +140,7 @@ impl ElfNames {
         self.binary.address_of(offset).is_some_and(|address| {
             let in_frame = || self.stripped && self.bounds().find(address).is_some();
             let in_symbol = || self.symbols.find(address).is_some_and(|found| found.sized);
-            !self.plt.holds(address) && (in_frame() || in_symbol())
+            self.plt.section_at(address).is_none() && (in_frame() || in_symbol())
         })
     }
 

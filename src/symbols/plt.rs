@@ -37,10 +37,8 @@ impl Plt {
             .flat_map(|(_, range)| [range.start, range.end])
     }
 
-    pub(super) fn holds(&self, address: u64) -> bool {
-        self.sections
-            .iter()
-            .any(|(_, range)| range.contains(&address))
+    pub(super) fn section_at(&self, address: u64) -> Option<&(&'static str, Range<u64>)> {
+        self.sections.iter().find(|(_, r)| r.contains(&address))
     }
 
     /// `f@plt` in a stub; the section's name in the code that stubs share.
@@ -50,7 +48,7 @@ impl Plt {
         binary: &Binary,
         symbols: &SymbolTable,
     ) -> Option<Function<'static>> {
-        let (section, range) = self.sections.iter().find(|(_, r)| r.contains(&address))?;
+        let (section, range) = self.section_at(address)?;
         let stubs = self.stubs.get_or_init(|| self.decode(binary));
         let after = stubs.partition_point(|&(start, _)| start <= address);
         let end = stubs

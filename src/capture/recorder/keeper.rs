@@ -121,7 +121,8 @@ fn work(
             Ok(()) => {}
         }
     }
-    let missed = missed.map(|(path, more)| { let others = match more {
+    let missed = missed.map(|(path, more)| {
+        let others = match more {
             0 => String::new(),
             count => format!(" and {count} more"),
         };

@@ -97,7 +97,7 @@ impl StackLines {
                             depth: location.offset.wrapping_sub(from),
                         }
                     }
-                    false => write_hex(text, location.offset.wrapping_sub(from), 0),
+                    false => distance_to(location.offset)(text, from),
                 });
             self.style.write_source(code, frame, text);
             text.push(b'\n');
@@ -158,9 +158,7 @@ impl Style {
     /// ` symbol+0xoffset (object)`, as far as the fields ask. `address` is the run-time one.
     pub fn write_names(&self, code: &Code, frame: &Frame, address: u64, out: &mut Vec<u8>) {
         let offset = code.location(frame.location).offset_of(address);
-        self.write_names_around(code, frame, out, |out, start| {
-            write_hex(out, offset.wrapping_sub(start), 0)
-        });
+        self.write_names_around(code, frame, out, distance_to(offset));
     }
 
     /// The same, with the digits of the offset left to `digits`, which gets the function's start.
@@ -173,10 +171,8 @@ impl Style {
     ) {
         if self.fields.has(Field::Symbol) {
             out.push(b' ');
-            if write_function(code, frame, out) && self.fields.has(Field::SymbolOffset) {
-                out.extend_from_slice(b"+0x");
-                digits(out, code.function_at(frame.location).start);
-            }
+            let digits = self.fields.has(Field::SymbolOffset).then_some(digits);
+            write_function(code, frame, out, digits);
         }
         match code.function(frame.function).kind {
             FunctionKind::Inlined => out.extend_from_slice(b" (inlined)"),
@@ -218,21 +214,30 @@ impl Style {
     }
 }
 
-/// Returns whether an offset from it means anything.
-fn write_function(code: &Code, frame: &Frame, out: &mut Vec<u8>) -> bool {
+/// The name, and with `digits` an offset from the start that they are given.
+fn write_function(
+    code: &Code,
+    frame: &Frame,
+    out: &mut Vec<u8>,
+    digits: Option<impl FnOnce(&mut Vec<u8>, u64)>,
+) {
     let function = code.function(frame.function);
-    match function.is_unnamed() {
-        true => out.extend_from_slice(b"[unknown]"),
-        false => function.write_text(out),
+    if function.is_unnamed() {
+        return out.extend_from_slice(b"[unknown]");
     }
-    !function.is_unnamed() && function.kind != FunctionKind::Cut
+    function.write_text(out);
+    if let Some(digits) = digits.filter(|_| function.kind != FunctionKind::Cut) {
+        out.extend_from_slice(b"+0x");
+        digits(out, code.function_at(frame.location).start);
+    }
 }
 
 /// `symbol+0xoffset` of a location that is one address.
 pub(super) fn write_symbol(code: &Code, id: LocationId, out: &mut Vec<u8>) {
-    if write_function(code, &code.own_frame(id), out) {
-        let offset = code.location(id).offset;
-        out.extend_from_slice(b"+0x");
-        write_hex(out, offset.wrapping_sub(code.function_at(id).start), 0);
-    }
+    let digits = distance_to(code.location(id).offset);
+    write_function(code, &code.own_frame(id), out, Some(digits));
+}
+
+fn distance_to(offset: u64) -> impl FnOnce(&mut Vec<u8>, u64) {
+    move |out, start| write_hex(out, offset.wrapping_sub(start), 0)
 }
