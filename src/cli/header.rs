@@ -9,7 +9,7 @@ use crate::views::header::write_header;
 pub struct HeaderArgs {
     /// Start with what the recording says of its machine and events
     #[arg(long)]
-    header: bool,
+    pub header: bool,
 
     /// Print only that header
     #[arg(long)]

@@ -369,3 +369,21 @@ fn completions_and_man_pages_cover_every_command() {
         );
     }
 }
+
+#[test]
+fn stats_have_a_header_only_when_it_is_asked_for() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "perf.data",
+        Synthetic::new(&["cycles"]).stack(0, 1, "main").file(),
+    );
+    let has_header = |flags| {
+        scratch
+            .ok(&format!("reperf report --stats {flags}"))
+            .contains("hostname")
+    };
+    assert_eq!(
+        ["", "-I", "--header", "--header -I"].map(has_header),
+        [false, false, true, true]
+    );
+}

@@ -303,7 +303,10 @@ pub fn status_of(exit: Exit) -> Option<Status> {
 
 fn describe(args: &Args, mut reader: Reader) -> anyhow::Result<Status> {
     with_stdout(true, |out| {
-        args.header.write(out, &reader)?;
+        // As in perf, -I alone adds nothing to --stats or -D.
+        if args.header.header || args.header.header_only {
+            args.header.write(out, &reader)?;
+        }
         if args.dump_raw_trace {
             while let Some(window) = reader.session_mut().next_window()? {
                 crate::views::dump::write(out, reader.session(), window.chunks)?;
