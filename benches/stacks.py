@@ -63,8 +63,8 @@ def prepare(folder: Path, rg: str) -> dict[str, Workload]:
         "rust": Workload(["./frames", "1000"], 99),
         "ripgrep": Workload([rg, "-j2", "-c", r"\w+\s+\w+\(.*[A-Z]{3}\b", "/usr/include"], 99),
         "python3": Workload([sys.executable, "-c", PYTHON_LOAD], 99),
-        "g++": Workload(["g++", "-O2", "-c", "unit.cc"], 95),
-        "rustc": Workload([rustc, "-O", str(PROGRAMS / "generics.rs")], 95),
+        "g++": Workload(["g++", "-O2", "-c", "unit.cc"], 99),
+        "rustc": Workload([rustc, "-O", str(PROGRAMS / "generics.rs")], 99),
     }
 
 

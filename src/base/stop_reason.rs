@@ -16,11 +16,23 @@ pub enum StopReason {
     DepthLimit = 5,
     /// The recorder dropped the stack copy to keep up.
     Overloaded = 6,
+    /// Generated code was sampled where it may have had no frame of its own.
+    JitEdge = 7,
+    /// Generated code made a call, and may keep no frame pointer.
+    JitFrame = 8,
+    /// A probe has replaced a return address, or was running an instruction out of place.
+    ReturnProbe = 9,
+    /// The runtime had changed stacks, and kept no link to the old one.
+    StackSwitch = 10,
+    /// The kernel could copy none of the stack, as while a process execs or exits.
+    NoStack = 11,
+    /// The code is for a machine whose stacks are not unwound, such as 32-bit x86.
+    Unsupported = 12,
 }
 
 impl StopReason {
     /// Every reason, at the index of its number.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 13] = [
         Self::Complete,
         Self::StackExhausted,
         Self::NoRule,
@@ -28,32 +40,15 @@ impl StopReason {
         Self::BadFrame,
         Self::DepthLimit,
         Self::Overloaded,
+        Self::JitEdge,
+        Self::JitFrame,
+        Self::ReturnProbe,
+        Self::StackSwitch,
+        Self::NoStack,
+        Self::Unsupported,
     ];
 
     pub fn is_cut(self) -> bool {
         self != Self::Complete
-    }
-
-    /// The cause of the cut and its remedy.
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::Complete => "whole",
-            Self::StackExhausted => {
-                "the stack copy ran out; record with --call-graph dwarf,65528 for a larger one"
-            }
-            Self::NoRule => {
-                "code with neither unwind tables nor frame pointers; build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"
-            }
-            Self::MissingBinary => {
-                "a binary was not found; bring it with 'reperf archive' or --symfs"
-            }
-            Self::BadFrame => {
-                "unwind tables gave an impossible caller; check the assembly or stack switching at the cut"
-            }
-            Self::DepthLimit => {
-                "the depth limit was reached; with --call-graph fp it is kernel.perf_event_max_stack"
-            }
-            Self::Overloaded => "the recorder could not keep up; lower -F",
-        }
     }
 }

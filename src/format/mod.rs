@@ -23,6 +23,7 @@ pub mod tracing;
 pub use attr::{Attr, Flag, branch_bit, event_kind, read_bit, sample_bit};
 pub use branch::{Branch, BranchFlags, BranchStack};
 pub use build_ids::BuildIdEntry;
+pub(crate) use bytes::until_nul;
 pub use bytes::{Endian, Malformed, Reader, Words, Writer};
 pub use callchain::{Callchain, Run};
 pub use data_source::MemoryFact;
@@ -33,7 +34,7 @@ pub use features::{
 };
 pub use frame::{RawRecord, TooLarge, record_kind};
 pub use header::{FileHeader, Header, HeaderError, Section};
-pub use note::Note;
+pub use note::{Note, Reach, Setup};
 pub use record::{FileId, Mmap, MmapExtension, Record, Task};
 pub use sample::{ReadValue, ReadValues, Registers, Sample, SampleId};
 pub use sample_run::SampleRun;

@@ -28,12 +28,40 @@ pub enum Note {
         arguments: Name,
     },
     /// Sampling paused or ended at `time`, which is when waits that are still open end.
-    Stopped { time: u64 },
+    Stopped {
+        time: u64,
+    },
     /// Mappings with the content identity `stand_in` are of the file whose hash is `hash`.
     /// A large file is hashed only once it is hit, which is after its mapping was written.
-    Hashed { stand_in: BuildId, hash: BuildId },
+    Hashed {
+        stand_in: BuildId,
+        hash: BuildId,
+    },
     /// The switch records are there to show waiting time.
     OffCpu,
+    Setup(Setup),
+}
+
+/// What the recorder had to work with, which the attrs do not show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setup {
+    /// The bytes of stack that came with each sample. Zero if the kernel walked the stacks.
+    pub stack_copy: u32,
+    pub reach: Reach,
+    /// The limit on locked memory allowed no larger rings.
+    pub is_at_locked_limit: bool,
+}
+
+/// Whether stacks were read past the end of their copies, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Pages = 0,
+    NeedsPrivilege = 1,
+    NeedsKernel = 2,
+    /// Readers unwind, and have only the copies.
+    KeptStacks = 3,
+    /// A program on a tracepoint would run for all of its users.
+    Tracepoints = 4,
 }
 
 impl Note {
@@ -73,6 +101,17 @@ impl Note {
                 }
             }
             8 => Self::OffCpu,
+            9 => Self::Setup(Setup {
+                stack_copy: r.u32()?,
+                reach: match r.u8()? {
+                    0 => Reach::Pages,
+                    1 => Reach::NeedsPrivilege,
+                    3 => Reach::KeptStacks,
+                    4 => Reach::Tracepoints,
+                    _ => Reach::NeedsKernel,
+                },
+                is_at_locked_limit: r.u8()? != 0,
+            }),
             _ => return Ok(None),
         }))
     }
@@ -84,6 +123,8 @@ impl Note {
             Self::Begin => w.u32(1).u32(0),
             Self::End => w.u32(2).u32(0),
             Self::OffCpu => w.u32(8).u32(0),
+            Self::Setup(setup) => (w.u32(9).u32(0).u32(setup.stack_copy))
+                .bytes(&[setup.reach as u8, setup.is_at_locked_limit.into()]),
             Self::JitFile {
                 pid,
                 dump,

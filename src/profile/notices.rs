@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{LocationId, Profile};
 use crate::base::{Name, StopReason};
-use crate::session::Objects;
+use crate::session::{Advice, Objects};
 
 /// Smaller shares of an event, in percent, do not change what a profile says.
 const WORTH_SAYING: f64 = 0.5;
@@ -81,20 +81,7 @@ impl Profile {
         for entry in recorded.iter().flat_map(|event| event.entries()) {
             samples[entry.stop() as usize] += entry.weight.samples;
         }
-        let all: u64 = samples.iter().sum();
-        let line = |(reason, count): (StopReason, u64)| {
-            let share = 100.0 * count as f64 / all as f64;
-            (reason.is_cut() && count > 0).then(|| {
-                format!(
-                    "{count} stacks ({share:.2}%) are marked [stack cut]: {}.",
-                    reason.advice()
-                )
-            })
-        };
-        StopReason::ALL
-            .into_iter()
-            .zip(samples)
-            .filter_map(line)
-            .collect()
+        let advice = Advice::of(self.recording(), self.reader.session().timeline());
+        advice.cut_stacks(&samples, samples.iter().sum())
     }
 }

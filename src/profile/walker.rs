@@ -76,8 +76,6 @@ impl<'a> Walker<'a> {
         grain: Grain,
         detail: Detail,
     ) -> Self {
-        // What was learnt from other chunks would make the result depend on scheduling.
-        cache.unwinder.reset();
         cache.runs.iter_mut().for_each(LastRun::clear);
         let view =
             reader
@@ -275,8 +273,7 @@ impl<'a> Walker<'a> {
                         None => unwind::Code::Missing,
                     }
                 }
-                ObjectKind::Jit { .. } => unwind::Code::Jit,
-                _ => unwind::Code::Unmapped,
+                _ => unwind::Code::without_file(reader.key(last.object)),
             }
         };
         let mut frames = std::mem::take(&mut self.cache.unwound);

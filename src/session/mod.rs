@@ -4,6 +4,7 @@
 //! those chunks need, so they can be visited in any order and in parallel.
 
 mod address_space;
+mod advice;
 mod chunk;
 mod file;
 mod framer;
@@ -24,6 +25,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use address_space::{AddressSpace, Mapping};
+pub(crate) use advice::{Advice, Endings};
 pub use chunk::Chunk;
 pub use history::Moment;
 pub use items::{Hit, Item};

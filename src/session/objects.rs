@@ -58,6 +58,12 @@ impl Objects {
         (0..self.mapped.len() as u32).map(ObjectId)
     }
 
+    /// An object as its mappings describe it.
+    #[inline]
+    pub fn mapped_key(&self, id: ObjectId) -> &ObjectKey {
+        &self.mapped[id.index()]
+    }
+
     #[inline]
     pub fn kind(&self, id: ObjectId) -> &ObjectKind {
         &self.mapped[id.index()].kind

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::Advice;
 use crate::base::Arch;
 use crate::format::{
-    Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId, record_kind,
+    Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId, Setup,
+    record_kind,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -36,7 +38,11 @@ pub struct Tally {
     pub ring_losses: u64,
     /// Samples that events say they lost. These include those of full rings.
     pub sample_losses: u64,
+    /// How often the kernel throttled sampling while a task ran. On an idle CPU no tick resets its
+    /// count, so it is throttled at any rate, and only idle time is missed.
     pub throttles: u64,
+    /// What our recorder had to work with.
+    pub setup: Option<Setup>,
     /// Bytes of hardware trace, which we do not decode.
     pub aux_bytes: u64,
     /// Our recorder began it and has not ended it.
@@ -127,18 +133,12 @@ impl Recording {
                 "{name} is still being written, or its recorder was killed. All that was written is whole."
             ));
         }
+        let advice = Advice::new(tally.setup, self.events.iter().map(|event| &event.attr));
         if let lost @ 1.. = tally.lost() {
-            let share = 100.0 * lost as f64 / (lost as f64 + tally.sample_count() as f64);
-            notices.push(format!(
-                "{lost} samples ({share:.2}%) were lost while recording; record with a larger -m or a lower -F."
-            ));
+            notices.push(advice.overflowed(lost, tally.sample_count()));
         }
-        if tally.throttles > 0 {
-            notices.push(format!(
-                "The kernel throttled sampling {} times, and took no samples meanwhile; record with a lower -F.",
-                tally.throttles
-            ));
-        }
+        let (first, last) = tally.sample_times.unwrap_or_default();
+        notices.extend(advice.throttled(tally.throttles, last - first));
         if tally.aux_bytes > 0 {
             notices.push(format!(
                 "{} bytes of hardware trace (AUX data) were skipped; 'perf inject --itrace' turns them into samples.",

@@ -316,7 +316,7 @@ impl Scanner {
             }
             Record::Throttle {
                 throttled: true, ..
-            } => tally.throttles += 1,
+            } => tally.throttles += u64::from(id.tid != 0),
             Record::DeferredCallchain { cookie, frames } => {
                 self.deferred
                     .insert((id.tid, cookie), frames.as_bytes().into());
@@ -345,6 +345,7 @@ impl Scanner {
                 self.horizon = std::mem::replace(&mut self.newest_at_marker, self.newest);
             }
             Record::Note(Note::Begin) => tally.unfinished = true,
+            Record::Note(Note::Setup(setup)) => tally.setup = Some(setup),
             Record::Note(Note::OffCpu) => tally.off_cpu = true,
             Record::Note(Note::Stopped { time }) => tally.stops.push(time),
             Record::Note(Note::End) => tally.unfinished = false,

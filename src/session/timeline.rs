@@ -379,6 +379,12 @@ impl Timeline {
         same_program(*time).then_some(arguments)
     }
 
+    /// The arguments of each program that ran under `pid`.
+    pub fn command_lines_of(&self, pid: u32) -> impl Iterator<Item = &Name> {
+        let lines = self.command_lines.get(&pid);
+        lines.into_iter().flat_map(BTreeMap::values)
+    }
+
     pub fn cgroup_path(&self, id: u64) -> Option<&Name> {
         self.cgroups.get(&id)
     }

@@ -128,6 +128,13 @@ impl EventFd {
         checked(unsafe { ioctls::SET_OUTPUT(self.raw(), owner.raw()) })
     }
 
+    /// Has a BPF program run before each sample, also in the tasks that inherit the event later.
+    pub fn set_program(&self, program: impl AsFd) -> io::Result<()> {
+        let program = program.as_fd().as_raw_fd() as u32;
+        // SAFETY: the request takes a descriptor, which the borrow keeps open.
+        checked(unsafe { ioctls::SET_BPF(self.raw(), program) })
+    }
+
     pub fn set_filter(&self, filter: &str) -> io::Result<()> {
         let filter = CString::new(filter)?;
         // SAFETY: the request only reads the string, which ends in a NUL.

@@ -1,5 +1,6 @@
 //! The kernel's interfaces. All `unsafe` code lives here.
 
+pub(crate) mod bpf;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod control;
@@ -8,6 +9,7 @@ pub(crate) mod heap;
 pub mod mapped;
 pub(crate) mod pfm;
 pub(crate) mod priority;
+pub(crate) mod process_memory;
 pub(crate) mod procfs;
 pub(crate) mod ring;
 pub mod signals;

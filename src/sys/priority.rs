@@ -47,3 +47,12 @@ pub fn favor_this_thread() {
     let current = rustix::process::getpriority_process(None).unwrap_or(0);
     let _ = with_nice(-20).or_else(|_| with_nice(current));
 }
+
+/// Gives the calling thread about ten busy threads' share of a CPU, if this user may.
+pub fn raise_share() {
+    const NICE: i32 = -10;
+    if rustix::process::getpriority_process(None).is_ok_and(|current| current > NICE) {
+        // On Linux this concerns only the calling thread.
+        let _ = rustix::process::setpriority_process(None, NICE);
+    }
+}

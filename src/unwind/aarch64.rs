@@ -1,5 +1,6 @@
 //! AArch64: its registers, and the code that has no usable unwind tables.
 
+use super::derive;
 use super::machine::Machine;
 use super::rule::{General, Plain, Rule};
 use super::table::{Call, Idioms, Site};
@@ -18,7 +19,10 @@ pub(super) const MACHINE: Machine = Machine {
     idioms: Idioms {
         trampoline,
         stub,
-        edge,
+        ends_thread,
+        decode: derive::aarch64::decode,
+        boundary: derive::aarch64::boundary,
+        function_alignment: 4,
         runs_straight,
         sets_frame_pointer,
         last_call,
@@ -29,9 +33,7 @@ const SVC: u32 = 0xd400_0001;
 const RET: u32 = 0xd65f_03c0;
 const BR_X16: u32 = 0xd61f_0200;
 const BR_X17: u32 = 0xd61f_0220;
-const PACIASP: u32 = 0xd503_233f;
-const AUTIASP: u32 = 0xd503_23bf;
-const NOP: u32 = 0xd503_201f;
+pub(super) const NOP: u32 = 0xd503_201f;
 const BTI_C: u32 = 0xd503_245f;
 
 fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> {
@@ -104,11 +106,17 @@ fn stub(site: Site, _: &Binary, _: u64) -> Option<Rule> {
     }))
 }
 
-fn edge(site: Site) -> Option<Rule> {
-    let word = instructions(site.from(0)).next()?;
-    let pushes_record = word & 0xffc0_7fff == 0xa980_7bfd;
-    let at_edge = pushes_record || matches!(word, RET | PACIASP | AUTIASP | BTI_C);
-    at_edge.then(|| Rule::Plain(Plain::default()))
+fn ends_thread(site: Site) -> bool {
+    let mut code = instructions(site.from(0));
+    match [code.next(), code.next()] {
+        // musl's `clone`: `mov x8, #93; svc 0`
+        [Some(0xd280_0ba8), Some(SVC)] => true,
+        // Boost.Context, to which no call returns: `mov x0, #0; bl _exit`
+        [Some(0xd280_0000), Some(exit)] => {
+            call(exit).is_some() && last_call(site.before(4)).is_none()
+        }
+        _ => false,
+    }
 }
 
 fn sets_frame_pointer(code: &[u8]) -> bool {
@@ -122,7 +130,7 @@ fn last_call(code: &[u8]) -> Option<Call> {
     call(u32::from_le_bytes(*code.last_chunk()?))
 }
 
-fn call(word: u32) -> Option<Call> {
+pub(super) fn call(word: u32) -> Option<Call> {
     if word >> 26 == 0b10_0101 {
         let distance = i64::from((word << 6) as i32 >> 4);
         return Some(Call::Direct(distance - 4));

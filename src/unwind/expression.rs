@@ -3,7 +3,8 @@
 use gimli::{Encoding, Evaluation, EvaluationResult, Format, Location, Piece, Value};
 
 use super::cfi::Bytes;
-use super::machine::{Machine, Registers, StackCopy};
+use super::machine::{Machine, Registers};
+use super::stack::Stack;
 use crate::base::StopReason;
 
 /// Real expressions have about ten operations; hostile ones may loop.
@@ -21,7 +22,7 @@ impl<R: gimli::Reader> gimli::EvaluationStorage<R> for Inline {
 pub(super) struct Inputs<'a> {
     pub machine: &'a Machine,
     pub registers: &'a Registers,
-    pub stack: StackCopy<'a>,
+    pub stack: &'a Stack<'a>,
 }
 
 impl Inputs<'_> {

@@ -3,6 +3,7 @@
 use super::rule::{Plain, Rule};
 use super::x86_64;
 use crate::base::Arch;
+use crate::format::until_nul;
 
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
@@ -17,6 +18,7 @@ pub(super) struct FunctionTable<'a> {
     instruction_size: u64,
     flag_field: usize,
     count: usize,
+    names: &'a [u8],
     sp_tables: &'a [u8],
     functions: &'a [u8],
 }
@@ -39,12 +41,13 @@ impl<'a> FunctionTable<'a> {
             instruction_size: (*section.get(6)?).into(),
             count: usize::try_from(field(0)?).ok()?,
             text: field(2).filter(|&start| start != 0).unwrap_or(text),
+            names: part(3)?,
             sp_tables: part(6)?,
             functions: part(7)?,
         })
     }
 
-    pub fn rule(&self, arch: Arch, address: u64) -> Option<Rule> {
+    pub fn rule(&self, arch: Arch, address: u64, exact: bool) -> Option<Rule> {
         let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
         // Each row is a function's start and the place of its record; a last start ends the code.
         let rows = self.functions.as_chunks::<8>().0.get(..=self.count)?;
@@ -55,12 +58,14 @@ impl<'a> FunctionTable<'a> {
         if flags & TOP_FRAME != 0 {
             return Some(Rule::Root { trampoline: false });
         }
+        let table = u32_at(function, 16).filter(|&table| table != 0);
+        let within = offset.checked_sub(u32_at(row, 0)?)?;
+        let size = table.and_then(|table| self.frame_size(table, within));
         if flags & WRITES_SP != 0 {
-            return Some(Rule::StackSwitch);
+            let name = self.names.get(u32_at(function, 4)? as usize..)?;
+            return Some(stack_switch(until_nul(name), size > Some(0), exact));
         }
-        let table = u32_at(function, 16).filter(|&table| table != 0)?;
-        let size = self.frame_size(table, offset.checked_sub(u32_at(row, 0)?)?)?;
-        let has_frame = size > 0;
+        let (size, has_frame) = (size?, size? > 0);
         Some(Rule::Plain(match arch {
             Arch::Aarch64 => Plain {
                 cfa: size,
@@ -91,6 +96,19 @@ impl<'a> FunctionTable<'a> {
             end += u64::from(next()?) * self.instruction_size;
         }
         (0..1 << 30).contains(&size).then_some(size)
+    }
+}
+
+/// The rule in one of the runtime's functions that change stacks.
+fn stack_switch(name: &[u8], has_frame: bool, exact: bool) -> Rule {
+    match name {
+        // What these call works for the scheduler or for a new thread, and not for a caller.
+        b"runtime.mcall" | b"runtime.clone" if !exact => Rule::Root { trampoline: false },
+        // Its caller has not set up a frame yet, and is known only to the goroutine's descriptor.
+        b"runtime.morestack" | b"runtime.mcall" => Rule::StackSwitch { has_record: false },
+        _ => Rule::StackSwitch {
+            has_record: has_frame,
+        },
     }
 }
 

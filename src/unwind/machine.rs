@@ -1,8 +1,5 @@
-//! What differs between instruction sets, and the registers and memory of one sample.
+//! What differs between instruction sets, and the registers of one sample.
 
-use std::cell::RefCell;
-
-use super::live::Watch;
 use super::table::Idioms;
 use super::{Snapshot, aarch64, x86_64};
 use crate::base::Arch;
@@ -10,7 +7,7 @@ use crate::base::Arch;
 /// A DWARF register number.
 pub(super) type Register = u8;
 
-const REGISTERS: usize = 33;
+pub(super) const REGISTERS: usize = 33;
 
 pub(super) struct Machine {
     pub sp: Register,
@@ -81,26 +78,5 @@ impl Registers {
 
     pub fn set(&mut self, register: Register, value: Option<u64>) {
         self.0[usize::from(register)] = value;
-    }
-}
-
-/// The copied part of a stack.
-#[derive(Clone, Copy)]
-pub(super) struct StackCopy<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
-    /// Where to read what lies above the copy.
-    pub beyond: Option<&'a RefCell<Watch>>,
-}
-
-impl StackCopy<'_> {
-    #[inline]
-    pub fn word(&self, address: u64) -> Option<u64> {
-        let at = usize::try_from(address.wrapping_sub(self.start)).ok()?;
-        match self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            Some(word) => Some(u64::from_le_bytes(*word)),
-            None if address > self.start => self.beyond?.borrow_mut().word(address),
-            None => None,
-        }
     }
 }

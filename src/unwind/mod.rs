@@ -1,25 +1,31 @@
 //! Registers and stack bytes to return addresses, with a stop reason.
 //!
 //! An [`UnwindTable`] turns a place in a binary into a rule. An [`Unwinder`] caches those rules,
-//! applies them to a sample's stack copy, and continues past the copy's end where it has evidence.
+//! and applies them to what was captured of a sample's stack. Nothing else about a stack is used: no
+//! earlier sample, and no later read. Where a caller does not follow, the stack is cut.
 
 mod aarch64;
 mod cfi;
+mod derive;
 mod expression;
+mod extent;
+mod generated;
 mod go;
-mod history;
-mod live;
 mod machine;
 mod rule;
+mod stack;
 mod table;
 mod unwinder;
 mod walk;
 mod x86_64;
 
-use crate::base::{Arch, CpuMode};
+use crate::base::{Arch, CpuMode, ObjectKey, ObjectKind};
 use crate::format::{Attr, Callchain, Sample, Words};
 
+pub use extent::Extent;
+pub use generated::ProcessMemory;
 pub use machine::sample_mask;
+pub use stack::{PAGE, Pages};
 pub use table::UnwindTable;
 pub use unwinder::Unwinder;
 
@@ -30,6 +36,7 @@ pub const MAX_FRAMES: usize = 2048;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Snapshot<'a> {
     pub arch: Arch,
+    pub pid: u32,
     pub tid: u32,
     pub time: u64,
     /// `PERF_SAMPLE_REGS_ABI_*`. Only 64-bit code is unwound.
@@ -40,6 +47,8 @@ pub struct Snapshot<'a> {
     pub registers: Words<'a>,
     /// The valid part of the copy, which begins at the stack pointer.
     pub stack: &'a [u8],
+    /// More of the stack, captured at the same instant.
+    pub pages: Pages<'a>,
     /// What follows the user marker in the kernel's own callchain. May be empty.
     pub kernel_chain: Words<'a>,
 }
@@ -50,14 +59,21 @@ impl<'a> Snapshot<'a> {
         let user = runs.find(|run| run.mode == CpuMode::User);
         Self {
             arch,
+            pid: sample.id.pid,
             tid: sample.id.tid,
             time: sample.id.time,
             abi: sample.user_registers.abi,
             mask: attr.sample_regs_user,
             registers: sample.user_registers.values,
             stack: sample.user_stack,
+            pages: Pages::default(),
             kernel_chain: user.map(|run| run.addresses).unwrap_or_default(),
         }
+    }
+
+    pub fn stack_pointer(&self) -> Option<u64> {
+        let machine = machine::Machine::of(self.arch)?;
+        machine.sampled(self, machine.sp)
     }
 }
 
@@ -72,7 +88,20 @@ pub enum Code<'a> {
     Missing,
     /// Executable memory without a file.
     Jit,
+    /// The page in which the kernel runs probed instructions, and catches probed returns.
+    Probes,
     Unmapped,
+}
+
+impl Code<'_> {
+    /// What an object holds that is neither a file nor the vdso.
+    pub fn without_file(key: &ObjectKey) -> Self {
+        match key.kind {
+            ObjectKind::Jit { .. } => Self::Jit,
+            _ if *key.path == *b"[uprobes]" => Self::Probes,
+            _ => Self::Unmapped,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

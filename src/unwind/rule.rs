@@ -14,16 +14,31 @@ pub(super) enum Rule {
     Clone {
         parent: Plain,
     },
-    /// Code without tables. `frameless` says that it may not have touched the stack yet, and
+    /// Code without tables, whose instructions show where its caller is.
+    Derived(Derived),
+    /// Such code, at a place where it holds its return address in a scratch register.
+    InRegister,
+    /// Other code without tables. `frameless` says that it may not have touched the stack yet, and
     /// `framed` that it may keep a frame pointer.
     Undescribed {
         frameless: bool,
         framed: bool,
     },
-    /// Code that changes stacks and keeps the frame pointer, or clears it if it has no caller.
-    StackSwitch,
-    /// No call returns here.
-    NotAReturn,
+    /// Code that changes stacks. With `has_record`, its frame pointer leads back to the old one.
+    StackSwitch {
+        has_record: bool,
+    },
+    /// No call returns here. With `starts_function`, a function's address stands for a caller.
+    NotAReturn {
+        starts_function: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Derived {
+    pub plain: Plain,
+    /// Otherwise the CFA is only the lowest that the caller's stack pointer can be.
+    pub gives_sp: bool,
 }
 
 /// The usual rule: the canonical frame address (CFA), which is the caller's stack pointer, is a
@@ -68,6 +83,37 @@ pub(super) enum Recovery {
 }
 
 impl Plain {
+    /// `None` if an offset is beyond any real frame.
+    pub fn new(
+        from_fp: bool,
+        cfa: i64,
+        return_slot: Option<i64>,
+        fp_slot: Option<i64>,
+    ) -> Option<Self> {
+        let narrow = |slot: Option<i64>| slot.map(i32::try_from).transpose().ok();
+        let mut plain = Self {
+            from_fp,
+            cfa: cfa.try_into().ok()?,
+            return_slot: narrow(return_slot)?,
+            fp_slot: narrow(fp_slot)?,
+            ..Self::default()
+        };
+        plain.has_record = from_fp && plain.record_slot().map(i64::from) == Some(-cfa);
+        Some(plain)
+    }
+
+    /// The frame pointer points at the caller's frame pointer, and the return address follows it.
+    pub fn frame_record() -> Self {
+        Self {
+            from_fp: true,
+            cfa: 16,
+            return_slot: Some(-8),
+            fp_slot: Some(-16),
+            has_record: true,
+            ..Self::default()
+        }
+    }
+
     /// Where the frame record (the caller's frame pointer, then the return address) is.
     pub fn record_slot(&self) -> Option<i32> {
         let slot = self.fp_slot?;

@@ -1,12 +1,12 @@
 //! Everything that one binary says about its frames.
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use gimli::{BaseAddresses, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindSection, Vendor};
 
 use super::cfi::{self, Bytes, Context, Fde, Index};
+use super::derive::{self, Boundary, Instruction, MAX_INSTRUCTION_BYTES};
 use super::go::FunctionTable;
 use super::machine::Machine;
 use super::rule::Rule;
@@ -72,8 +72,14 @@ pub(super) struct Idioms {
     pub trampoline: fn(Site) -> Option<Rule>,
     /// The rule in a stub that the linker made. Also gets the file and the site's address.
     pub stub: fn(Site, &Binary, u64) -> Option<Rule>,
-    /// The rule in a prologue or epilogue, where the frame pointer is not this function's.
-    pub edge: fn(Site) -> Option<Rule>,
+    /// Whether this is where a thread or a fiber ends, in code that was written by hand for that.
+    pub ends_thread: fn(Site) -> bool,
+    /// The instruction with which code at an address starts.
+    pub decode: fn(&[u8], u64) -> Option<Instruction>,
+    /// Whether a function may start after this code.
+    pub boundary: fn(&[u8]) -> Option<Boundary>,
+    /// Where the starts of functions are looked for.
+    pub function_alignment: u64,
     /// Whether code runs straight on, through calls, to its end.
     pub runs_straight: fn(&[u8]) -> bool,
     pub sets_frame_pointer: fn(&[u8]) -> bool,
@@ -122,7 +128,7 @@ impl UnwindTable {
             .binary
             .address_of(offset.checked_sub((!exact).into())?)?;
         // Go's runtime fakes calls from any instruction, to preempt and to panic.
-        if let Some(rule) = self.go_rule(address) {
+        if let Some(rule) = self.go_rule(address, exact) {
             return Some(rule);
         }
         let described = self
@@ -138,11 +144,18 @@ impl UnwindTable {
             Some(Rule::General(general)) => !general.signal,
             _ => true,
         };
-        if !exact && needs_call && !self.follows_call(offset) {
-            return Some(Rule::NotAReturn);
+        let is_planted = !exact && needs_call && !self.follows_call(offset);
+        if !exact && (is_planted || described.is_none()) && (idioms.ends_thread)(site) {
+            let trampoline = is_planted;
+            return Some(Rule::Root { trampoline });
+        }
+        if is_planted {
+            let entry = self.eh_frame_entry(address + 1);
+            let starts_function = entry.is_some_and(|(.., fde)| fde.initial_address() > address);
+            return Some(Rule::NotAReturn { starts_function });
         }
         described
-            .or_else(|| exact.then(|| (idioms.edge)(site))?)
+            .or_else(|| self.derived_rule(machine, offset, exact))
             .or_else(|| {
                 Some(Rule::Undescribed {
                     frameless: exact,
@@ -151,16 +164,13 @@ impl UnwindTable {
             })
     }
 
-    /// The offsets of the function, if it has tables, to which the call before `offset` goes straight.
-    pub(super) fn described_callee(&self, offset: u64) -> Option<RangeInclusive<u64>> {
-        let (machine, callee) = self.direct_callee(offset)?;
-        let (_, site) = self.site(callee, true)?;
-        let address = self.binary.address_of(callee)?;
-        if (machine.idioms.stub)(site, &self.binary, address).is_some() {
-            return None;
-        }
-        let (.., fde) = self.eh_frame_entry(address)?;
-        Some(callee..=callee.saturating_add(fde.end_address().wrapping_sub(address)))
+    fn derived_rule(&self, machine: &Machine, offset: u64, exact: bool) -> Option<Rule> {
+        let site = |offset| Some(self.site(offset, true)?.1);
+        let fetch = &mut |offset| (machine.idioms.decode)(site(offset)?.from(0), offset);
+        let boundary_at =
+            |offset| (machine.idioms.boundary)(site(offset)?.before(MAX_INSTRUCTION_BYTES));
+        derive::from_exit(machine, offset, exact, fetch)
+            .or_else(|| derive::from_entry(machine, offset, fetch, boundary_at))
     }
 
     /// Whether the call that returns to `offset` goes to code that reaches `leaf` with no frame.
@@ -177,6 +187,12 @@ impl UnwindTable {
     pub(super) fn follows_call(&self, offset: u64) -> bool {
         let site = self.site(offset, false);
         site.is_some_and(|(machine, site)| (machine.idioms.last_call)(site.before(8)).is_some())
+    }
+
+    /// Whether a call, or the kernel for a signal handler, may have put `offset` on a stack.
+    pub(super) fn may_be_returned_to(&self, offset: u64) -> bool {
+        let is_trampoline = |(machine, site): (&Machine, Site)| (machine.idioms.trampoline)(site);
+        self.follows_call(offset) || self.site(offset, false).and_then(is_trampoline).is_some()
     }
 
     pub(super) fn is_python(&self) -> bool {
@@ -226,12 +242,12 @@ impl UnwindTable {
         runs_to(len) || runs_to(len + 1)
     }
 
-    fn go_rule(&self, address: u64) -> Option<Rule> {
+    fn go_rule(&self, address: u64, exact: bool) -> Option<Rule> {
         let names = [".gopclntab", ".data.rel.ro.gopclntab"];
         let find = || names.into_iter().find(|name| self.binary.has_section(name));
         let section = self.binary.section((*self.go_section.get_or_init(find))?)?;
         let text = self.binary.section(".text")?.address;
-        FunctionTable::parse(section.data, text)?.rule(self.binary.arch(), address)
+        FunctionTable::parse(section.data, text)?.rule(self.binary.arch(), address, exact)
     }
 
     fn eh_frame_rule(

@@ -1,12 +1,9 @@
 //! The state that one worker keeps between samples.
 
-use std::cell::RefCell;
-use std::ops::RangeInclusive;
-
 use rustc_hash::FxHashMap;
 
-use super::history::History;
-use super::live::{Live, Witnessed};
+use super::extent::{self, Extent};
+use super::generated::{GeneratedCode, ProcessMemory};
 use super::machine::Machine;
 use super::rule::Rule;
 use super::table::UnwindTable;
@@ -21,25 +18,21 @@ const TOP_LINES: usize = 8;
 const MAX_CACHED_PLACES: usize = 200_000;
 const MAX_CACHED_RULES: usize = 30_000;
 
-/// Unwinds samples. Give it all samples of a thread, in time order: it learns from earlier ones.
+/// Unwinds samples. It caches rules, but one sample never decides another's stack.
 #[derive(Default)]
 pub struct Unwinder {
     rules: Rules,
-    history: History,
-    live: Option<Live>,
     steps: Vec<Step>,
-    /// The live memory on which `steps` rest.
-    witnessed: Vec<Witnessed>,
+    /// The address for lack of which the last stack was cut.
+    missed: Option<u64>,
 }
 
 impl Unwinder {
-    /// An unwinder for threads that still run, which may read their memory to get past large frames.
-    /// Sample times must be from `CLOCK_MONOTONIC`.
-    pub fn live() -> Self {
-        Self {
-            live: Some(Live::default()),
-            ..Self::default()
-        }
+    /// An unwinder for processes that still run, whose generated code it reads from `memory`.
+    pub fn with_memory(memory: Box<dyn ProcessMemory>) -> Self {
+        let mut unwinder = Self::default();
+        unwinder.rules.generated = Some(GeneratedCode::new(memory));
+        unwinder
     }
 
     /// Replaces `frames` with the user stack of `snapshot`, innermost first, and says why it ends.
@@ -51,6 +44,7 @@ impl Unwinder {
         frames: &mut Vec<Frame>,
     ) -> StopReason {
         frames.clear();
+        self.missed = None;
         if snapshot.registers.is_empty() {
             // A kernel thread has no user stack to cut.
             return StopReason::Complete;
@@ -59,20 +53,17 @@ impl Unwinder {
             Machine::of(snapshot.arch).filter(|_| snapshot.abi == Registers::ABI_64)
         else {
             frames.extend(first_frame(snapshot));
-            return StopReason::NoRule;
+            return StopReason::Unsupported;
         };
         self.rules.trim();
         self.warm(machine, snapshot);
         self.steps.clear();
-        self.witnessed.clear();
-        let mut reason = self.walk(machine, snapshot, code_at);
-        if reason == StopReason::StackExhausted && self.join(snapshot) {
-            reason = StopReason::Complete;
-        }
-        if reason == StopReason::Complete {
-            self.history
-                .remember(snapshot.tid, &self.steps, &self.witnessed);
-        }
+        let Some(walk) = Walk::new(machine, snapshot, code_at, &mut self.rules, &mut self.steps)
+        else {
+            return StopReason::Unsupported;
+        };
+        let reason;
+        (reason, self.missed) = walk.run();
         frames.extend(self.steps.iter().take(MAX_FRAMES).map(|step| step.frame));
         if self.steps.len() > MAX_FRAMES {
             return StopReason::DepthLimit;
@@ -91,74 +82,15 @@ impl Unwinder {
         std::hint::black_box(top.chain(bytes).fold(0, |sum, byte| sum ^ byte));
     }
 
-    fn walk<'t>(
-        &mut self,
-        machine: &'static Machine,
-        snapshot: &Snapshot,
-        code_at: impl FnMut(u64) -> Code<'t>,
-    ) -> StopReason {
-        let Some(mut walk) =
-            Walk::new(machine, snapshot, code_at, &mut self.rules, &mut self.steps)
-        else {
-            return StopReason::NoRule;
-        };
-        let reason = walk.run();
-        if reason != StopReason::StackExhausted {
-            return reason;
-        }
-        let live = self.live.as_mut().filter(|_| walk.is_in_large_frame());
-        let watch = live.and_then(|live| live.watch(snapshot.tid, snapshot.time));
-        let promising = watch.filter(|watch| walk.run_live(watch));
-        if let Some(watch) = promising
-            && let Some(evidence) = watch.borrow().evidence()
-        {
-            self.witnessed.extend(evidence);
-            return StopReason::Complete;
-        }
-        let (reason, promising) = (walk.follow_kernel_chain(), promising.is_some());
-        if let Some(live) = self.live.as_mut().filter(|_| promising && reason.is_cut()) {
-            live.probe(snapshot.tid);
-        }
-        reason
-    }
-
-    /// Adds the callers that the thread's earlier stack shows, if what it relied on still holds.
-    fn join(&mut self, snapshot: &Snapshot) -> bool {
-        let Some((callers, witnessed)) = self.history.callers(snapshot, &self.steps) else {
-            return false;
-        };
-        let live = self.live.as_mut().filter(|_| !snapshot.stack.is_empty());
-        let watch = live.and_then(|live| live.watch(snapshot.tid, snapshot.time));
-        let holds = match (watch.map(RefCell::borrow_mut), self.steps.last()) {
-            (Some(mut watch), Some(cut)) => {
-                watch.confirms(witnessed) && !watch.refutes(cut, callers)
-            }
-            _ => witnessed.is_empty(),
-        };
-        if !holds {
-            return false;
-        }
-        self.steps.extend(callers.iter().rev());
-        self.witnessed.extend(witnessed);
-        true
-    }
-
-    /// Drops what is known of a thread that exited or called exec.
-    pub fn forget_thread(&mut self, tid: u32) {
-        self.history.forget(tid);
-        if let Some(live) = &mut self.live {
-            live.forget(tid);
-        }
+    /// The parts of the stack that the last sample needed, in the order in which it did. If it was
+    /// cut for lack of memory, the last part is a guess at where to look next time.
+    pub fn extents(&self) -> Vec<Extent> {
+        extent::of(&self.steps, self.missed)
     }
 
     /// Drops the cached rules, of which many may be for binaries that are long gone.
     pub fn forget_rules(&mut self) {
         self.rules.clear();
-    }
-
-    /// Drops all that earlier samples could contribute to later stacks. Cached rules stay.
-    pub fn reset(&mut self) {
-        self.history.clear();
     }
 }
 
@@ -181,7 +113,7 @@ pub(super) struct RuleId(u32);
 pub(super) struct Rules {
     by_place: FxHashMap<(u64, u64), RuleId>,
     distinct: Interner<Rule>,
-    callees: FxHashMap<(u64, u64), Option<RangeInclusive<u64>>>,
+    generated: Option<GeneratedCode>,
     context: Option<cfi::Context>,
 }
 
@@ -209,27 +141,24 @@ impl Rules {
         &self.distinct[id.0 as usize]
     }
 
-    /// [`UnwindTable::described_callee`], cached.
-    pub fn described_callee(
+    /// The rule for a frame in generated code, if one can be proved.
+    pub fn generated(
         &mut self,
-        table: &UnwindTable,
-        offset: u64,
-    ) -> Option<&RangeInclusive<u64>> {
-        let callee = self.callees.entry((table.id(), offset));
-        callee
-            .or_insert_with(|| table.described_callee(offset))
-            .as_ref()
+        machine: &Machine,
+        sample: &Snapshot,
+        frame: Frame,
+    ) -> Option<RuleId> {
+        let rule = self.generated.as_mut()?.rule(machine, sample, frame)?;
+        Some(RuleId(self.distinct.insert_full(rule.clone()).0 as u32))
     }
 
     fn trim(&mut self) {
-        let places = self.by_place.len() + self.callees.len();
-        if places > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
+        if self.by_place.len() > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
             self.clear();
         }
     }
 
     fn clear(&mut self) {
-        self.callees.clear();
         self.by_place.clear();
         self.distinct.clear();
     }

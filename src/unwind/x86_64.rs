@@ -2,6 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
+use super::derive;
 use super::machine::Machine;
 use super::rule::{General, Plain, Rule};
 use super::table::{Call, Idioms, Site};
@@ -17,7 +18,10 @@ pub(super) const MACHINE: Machine = Machine {
     idioms: Idioms {
         trampoline,
         stub,
-        edge,
+        ends_thread,
+        decode: derive::x86_64::decode,
+        boundary: derive::x86_64::boundary,
+        function_alignment: 16,
         runs_straight,
         sets_frame_pointer,
         last_call,
@@ -25,7 +29,6 @@ pub(super) const MACHINE: Machine = Machine {
 };
 
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
-const RET: &[u8] = b"\xc3";
 const MOV_RSP_TO_RBP: &[u8] = b"\x48\x89\xe5";
 
 /// A frame with `words` on the stack below its return address.
@@ -87,15 +90,14 @@ fn stub(_: Site, binary: &Binary, address: u64) -> Option<Rule> {
     Some(Rule::Plain(pushed(before + pushes.count() as i32)))
 }
 
-fn edge(site: Site) -> Option<Rule> {
-    let entered = site.from(4).starts_with(ENDBR64);
-    let words = match site.from(0) {
-        code if code.starts_with(ENDBR64) || code.starts_with(RET) => 0,
-        [0x55, rest @ ..] if entered || rest.starts_with(MOV_RSP_TO_RBP) => 0,
-        code if code.starts_with(MOV_RSP_TO_RBP) && site.from(1).starts_with(b"\x55") => 1,
-        _ => return None,
-    };
-    Some(Rule::Plain(pushed(words)))
+/// Compilers never write `hlt`. Start-up code puts it after the call or system call that exits.
+fn ends_thread(site: Site) -> bool {
+    use Mnemonic::{Call, Endbr64, Hlt, Mov, Syscall, Xor};
+    let instructions = Decoder::new(64, site.from(0), DecoderOptions::NONE).into_iter();
+    let mut mnemonics = instructions
+        .take(6)
+        .map(|instruction| instruction.mnemonic());
+    mnemonics.find(|mnemonic| ![Call, Endbr64, Mov, Syscall, Xor].contains(mnemonic)) == Some(Hlt)
 }
 
 fn sets_frame_pointer(code: &[u8]) -> bool {

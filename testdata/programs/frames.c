@@ -102,6 +102,15 @@ FRAME void other_signal_stack(void) {
     }
 LARGE(frame_20k, 20 << 10, burn)
 LARGE(frame_128k, 128 << 10, burn)
+LARGE(frame_4m, 4 << 20, burn)
+
+/* The kernel's copy stops at the first page that was never touched. */
+FRAME void untouched_frame(void) {
+    volatile char buffer[40 << 10];
+    buffer[0] = 0;
+    burn();
+    sink += buffer[0];
+}
 
 /* Two callers that look alike from below a frame that no copy crosses. */
 FRAME void leaf_a(void) { leaf(); }
@@ -167,6 +176,13 @@ FRAME void forked(void) {
     wait(NULL);
 }
 
+static inline __attribute__((always_inline)) void run_generated(const void *code, size_t size) {
+    char *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(memory, code, size);
+    __builtin___clear_cache(memory, memory + size);
+    sink += ((long (*)(void (*)(void)))memory)(burn);
+}
+
 /* Generated code that keeps a frame pointer and calls its argument. */
 FRAME void jit(void) {
 #ifdef __x86_64__
@@ -174,19 +190,40 @@ FRAME void jit(void) {
 #else
     static const unsigned code[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
 #endif
-    char *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    memcpy(memory, code, sizeof code);
-    __builtin___clear_cache(memory, memory + sizeof code);
-    ((void (*)(void (*)(void)))memory)(burn);
+    run_generated(code, sizeof code);
+}
+
+/* The same, but it leaves the frame pointer as its caller had it. */
+FRAME void frameless_jit(void) {
+#ifdef __x86_64__
+    static const unsigned char code[] = {0x53, 0xff, 0xd7, 0x5b, 0xc3};
+#else
+    static const unsigned code[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
+#endif
+    run_generated(code, sizeof code);
+}
+
+/* A fiber as small libraries make it: its first function "returns" to one that ends it. */
+FRAME void fiber_end(void) { exit(0); }
+FRAME void fiber(void) {
+    void **top = (void **)malloc(1 << 16) + (1 << 13) - 1;
+#ifdef __x86_64__
+    *top = fiber_end;
+    __asm__ volatile("mov %0, %%rsp; jmp *%1" : : "r"(top), "r"(burn) : "memory");
+#else
+    __asm__ volatile("mov sp, %0; mov x30, %1; br %2" : : "r"(top - 1), "r"(fiber_end), "r"(burn) : "x30");
+#endif
 }
 
 FRAME void coroutine(void) {
+#ifndef NO_UCONTEXT
     ucontext_t outer, inner;
     getcontext(&inner);
     inner.uc_stack = (stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
     inner.uc_link = &outer;
     makecontext(&inner, burn, 0);
     swapcontext(&outer, &inner);
+#endif
 }
 
 #define CASE(name) {#name, name}
@@ -199,6 +236,7 @@ static const struct {
     CASE(frame_20k),  CASE(frame_128k),  CASE(alternating),    CASE(recursion_5000),
     CASE(thread),     CASE(many_threads), CASE(slow_descent),  CASE(many_vforks),
     CASE(forked),     CASE(jit),         CASE(coroutine),      CASE(succeeding),
+    CASE(frame_4m),   CASE(fiber),       CASE(untouched_frame), CASE(frameless_jit),
 };
 
 int main(int argc, char **argv) {

@@ -2,12 +2,62 @@
 
 use super::*;
 
+/// Each of these cases reaches further than a sample's own copy, with the calls that lead to `leaf`.
+fn far_cases() -> [(&'static str, String); 5] {
+    let recursion = "recurse;".repeat(1001);
+    [
+        ("frame_128k", "burn;leaf".into()),
+        ("frame_4m", "burn;leaf".into()),
+        ("untouched_frame", "burn;leaf".into()),
+        ("slow_descent", format!("{recursion}burn;leaf")),
+        ("other_signal_stack", String::new()),
+    ]
+}
+
 #[test]
-fn a_frame_larger_than_the_copy_is_crossed_while_the_thread_runs() {
-    let stacks = Stacks::record(&with_frames(""), "./frames frame_128k 600").through("leaf");
-    let is_whole = |stack: &str| is_under_start(stack, "main;frame_128k;burn;leaf");
-    stacks.assert_all(|stack| is_whole(stack) || stack == format!("{CUT};frame_128k;burn;leaf"));
-    assert!(stacks.share(is_whole) > 0.3, "{}", stacks.share(is_whole));
+fn a_stack_that_reaches_past_the_copy_is_right_or_cut() {
+    let scratch = with_frames("");
+    for (case, calls) in far_cases() {
+        for mode in ["", "--keep-stacks"] {
+            let stacks = Stacks::record(&scratch, &format!("{mode} ./frames {case} 200"));
+            let calls = format!("main;{case};{calls}");
+            (stacks.through("leaf"))
+                .assert_all(|s| s.starts_with(CUT) || is_under_start(s, &calls));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, and BPF with BTF"]
+fn root_gets_the_callers_that_lie_past_the_copy() {
+    let scratch = with_frames("");
+    for (case, calls) in far_cases() {
+        let stacks = Stacks::record(&scratch, &format!("-F 500 ./frames {case} 300"));
+        let calls = format!("main;{case};{calls}");
+        (stacks.through("leaf")).assert_all(|stack| is_under_start(stack, &calls));
+    }
+    let stacks = Stacks::record(&scratch, "-F 500 ./frames alternating 400");
+    for side in ["a", "b"] {
+        let calls = format!("main;alternating;caller_{side};shared_frame;leaf_{side}");
+        let stacks = stacks.through(&format!("leaf_{side}"));
+        stacks.assert_all(|stack| is_under_start(stack, &calls));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_remedy_for_a_short_copy_is_one_that_was_not_in_use() {
+    let scratch = with_frames("");
+    scratch.ok("cp \"$REPERF\" . && chmod 777 .");
+    for (options, is_largest) in [("-g", false), ("--call-graph dwarf,65528", true)] {
+        let record = format!("{AS_NOBODY} ./reperf record {options} ./frames frame_128k 100");
+        for notices in
+            [record.as_str(), "reperf report -f --stdio"].map(|it| scratch.run(it).stderr)
+        {
+            assert!(notices.contains("ran out; record as root"), "{notices}");
+            assert_eq!(notices.contains("65528"), !is_largest, "{notices}");
+        }
+    }
 }
 
 #[test]
@@ -54,13 +104,6 @@ fn deep_recursion_is_marked_as_cut_and_counted_by_record_and_report() {
 }
 
 #[test]
-fn earlier_stacks_carry_a_slow_descent_past_the_copy() {
-    let stacks = Stacks::record(&with_frames(""), "./frames slow_descent 300").through("leaf");
-    let calls = format!("main;slow_descent;{}burn;leaf", "recurse;".repeat(1001));
-    stacks.assert_all(|stack| is_under_start(stack, &calls));
-}
-
-#[test]
 fn the_kernels_chain_carries_frame_pointer_code_past_the_copy() {
     let scratch = with_frames("-O0 -fno-omit-frame-pointer");
     let stacks = Stacks::record(&scratch, "--call-graph dwarf,64 ./frames expression 60");
@@ -71,12 +114,6 @@ fn the_kernels_chain_carries_frame_pointer_code_past_the_copy() {
     stacks
         .through("leaf")
         .assert_all(|stack| stack.contains(";main;frame_20k;burn;leaf"));
-}
-
-#[test]
-fn a_handler_on_another_stack_is_cut_at_what_it_interrupted() {
-    let stacks = Stacks::record(&with_frames(""), "./frames other_signal_stack 60").through("leaf");
-    stacks.assert_all(|stack| stack.starts_with(CUT) && stack.ends_with(";handler;burn;leaf"));
 }
 
 #[test]

@@ -30,6 +30,48 @@ fn go_has_whole_stacks_even_without_dwarf() {
 }
 
 #[test]
+#[ignore = "needs go"]
+fn growing_a_goroutines_stack_is_marked_as_cut() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "grow.go",
+        "package main
+        func down(n int) int { var pad [99]int; if n > 0 { pad[n%99] = down(n-1) }; return pad[n%7] }
+        func main() { c := make(chan int); for i := 0; i < 9000; i++ { go func() { c <- down(99) }(); <-c } }",
+    );
+    scratch.ok("CGO_ENABLED=0 go build grow.go");
+    let stacks = Stacks::record(&scratch, "./grow").through("runtime.copystack");
+    stacks.assert_all(|stack| !stack.contains("morestack") || stack.starts_with(CUT));
+    assert!(stacks.share(|stack| stack.contains("morestack")) > 0.5);
+}
+
+#[test]
+#[ignore = "needs node"]
+fn a_small_javascript_method_keeps_its_caller() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "calls.js",
+        "function tiny(x) { return x + 1 | 0 }
+        function loop() { let x = 0; for (let i = 0; i < 1e6; i++) x = tiny(x); return x }
+        while (process.cpuUsage().user < 8e5) loop()",
+    );
+    let node = "sh -c 'echo $$ >pid; exec node --perf-basic-prof --no-turbo-inlining calls.js'";
+    let mut stacks = Stacks::record(&scratch, node);
+    scratch.ok("rm /tmp/perf-$(cat pid).map");
+    stacks.0.retain(|stack| stack.contains("*tiny "));
+    // Until it is compiled, `loop` goes by the name of the interpreter.
+    let has_caller = |stack: &str| {
+        let mut callers = stack
+            .rsplit(';')
+            .skip_while(|name| !name.contains("tiny "))
+            .skip(1);
+        (callers.next()).is_some_and(|name| name.contains("loop ") || name.contains("Interpreter"))
+    };
+    stacks.assert_all(|stack| has_caller(stack) || stack.starts_with(CUT));
+    assert!(stacks.0.len() > 50 && stacks.share(|stack| stack.contains("loop ")) > 0.5);
+}
+
+#[test]
 #[ignore = "needs node"]
 fn javascript_has_whole_stacks() {
     let scratch = Scratch::new();

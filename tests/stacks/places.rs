@@ -101,6 +101,67 @@ fn frame_pointers_lead_through_generated_code() {
     });
 }
 
+#[test]
+fn generated_code_without_a_frame_pointer_skips_no_caller() {
+    let scratch = with_frames("-fno-omit-frame-pointer");
+    let is_right = |stack: &str| is_under_start(stack, "main;frameless_jit;[unknown];burn;leaf");
+    let is_cut = |stack: &str| stack == format!("{CUT};[unknown];burn;leaf");
+    // The recorder reads the instructions, though not in time for the first samples.
+    let stacks = Stacks::record(&scratch, "./frames frameless_jit 600").through("leaf");
+    stacks.assert_all(|stack| is_right(stack) || is_cut(stack));
+    assert!(stacks.share(is_right) > 0.0);
+    let stacks = Stacks::record(&scratch, "--keep-stacks ./frames frameless_jit 60");
+    stacks.through("leaf").assert_all(is_cut);
+}
+
+#[test]
+fn a_fiber_is_whole_at_its_first_function() {
+    let stacks = Stacks::record(&with_frames(""), "./frames fiber 60");
+    stacks
+        .through("leaf")
+        .assert_all(|stack| stack == "burn;leaf");
+}
+
+#[test]
+#[ignore = "needs musl-gcc"]
+fn musl_has_whole_stacks_without_unwind_tables() {
+    let scratch = Scratch::new();
+    for flags in ["", "-static"] {
+        scratch.ok(&format!(
+            "musl-gcc -O2 -fno-optimize-sibling-calls -DNO_UCONTEXT {flags} -o frames \"$PROGRAMS/frames.c\""
+        ));
+        Stacks::record(&scratch, "./frames burn 60").assert_calls("main;burn;leaf");
+        let stacks = Stacks::record(&scratch, "./frames thread 60").through("leaf");
+        stacks.assert_all(|stack| !stack.contains(CUT) && stack.split(';').count() == 5);
+    }
+}
+
+#[test]
+#[ignore = "needs root, perf, and Linux 6.11"]
+fn a_return_probe_hides_no_caller_or_is_named_as_the_cause() {
+    let name = format!("reperf_test_{}:burn", std::process::id());
+    for flags in ["-fno-omit-frame-pointer", "-fomit-frame-pointer"] {
+        let scratch = with_frames(flags);
+        scratch.write(
+            "probe.sh",
+            format!(
+                "mount -t tracefs nodev /sys/kernel/tracing || true
+            perf probe -q -x ./frames -a '{name}=burn%return'
+            trap \"perf probe -q -d '{name}*'\" EXIT
+            \"$REPERF\" record -g -e cpu-clock -e '{name}*' ./frames frame_20k 80"
+            ),
+        );
+        let notices = scratch.run("unshare -m sh -e probe.sh").stderr;
+        let stacks = Stacks::read(&scratch).through("leaf");
+        if flags == "-fno-omit-frame-pointer" {
+            stacks.assert_all(|stack| is_under_start(stack, "main;frame_20k;burn;leaf"));
+        } else {
+            stacks.assert_all(|stack| stack == format!("{CUT};burn;leaf"));
+            assert!(notices.contains("a return probe"), "{notices}");
+        }
+    }
+}
+
 const NO_EH_FRAME: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 
 #[test]
@@ -109,6 +170,7 @@ fn other_descriptions_of_frames_serve_as_well() {
         format!("{NO_EH_FRAME} -g -fomit-frame-pointer"),
         format!("{NO_EH_FRAME} -g -gz -fomit-frame-pointer"),
         format!("{NO_EH_FRAME} -g0 -fno-omit-frame-pointer"),
+        format!("{NO_EH_FRAME} -g0 -fomit-frame-pointer"),
         "-Wl,--no-eh-frame-hdr".to_owned(),
     ] {
         let scratch = Scratch::new();
@@ -126,16 +188,16 @@ fn debug_frame_is_found_in_a_separate_file() {
 }
 
 #[test]
-fn code_with_no_description_is_cut_and_gets_no_false_caller() {
+#[cfg(target_arch = "x86_64")]
+fn code_that_shows_no_caller_is_cut_and_gets_no_false_one() {
     let scratch = Scratch::new();
-    scratch.build_spin(&format!("{NO_EH_FRAME} -g0 -fomit-frame-pointer"));
-    let stacks = Stacks::record(&scratch, "./spin 60");
-    stacks
-        .through("leaf")
-        .assert_all(|stack| stack == format!("{CUT};mid;leaf"));
+    let program = "void burn(void); void opaque(long); int main(void) { opaque(64); }
+        __asm__(\".text; opaque: sub %rdi, %rsp; and $-16, %rsp; call burn; jmp *%rax\");
+        void burn(void) { for (volatile int i = 0; i < 100000000; i++); __builtin_exit(0); }";
+    scratch.write("opaque.c", program);
+    scratch.ok("cc -w -O0 -o opaque opaque.c");
+    let stacks = Stacks::record(&scratch, "./opaque").through("burn");
+    stacks.assert_all(|stack| stack.starts_with(&format!("{CUT};opaque;burn")));
     let notices = scratch.run("reperf report --stdio").stderr;
-    assert!(
-        notices.contains("-fasynchronous-unwind-tables"),
-        "{notices}"
-    );
+    assert!(notices.contains("without unwind tables"), "{notices}");
 }

@@ -11,7 +11,9 @@ use reperf::format::{Endian, Words};
 use reperf::unwind::{Code, Frame, MAX_FRAMES, Snapshot, UnwindTable, Unwinder, sample_mask};
 
 use crate::support::*;
-use StopReason::{BadFrame, Complete, MissingBinary, NoRule, StackExhausted};
+use StopReason::{
+    BadFrame, Complete, JitEdge, JitFrame, MissingBinary, StackExhausted, Unsupported,
+};
 
 const LOADED_AT: u64 = 0xaaaa_0000_0000;
 const JIT: u64 = 0xbbbb_0000_0000;
@@ -230,7 +232,7 @@ fn frame_pointers_lead_through_jit_code_and_back_to_tables() {
         "!in_leaf jit jit main_after_pointer in_start",
         Complete,
     );
-    program.check(&thread.clone().with(FP, 0), "!in_leaf jit", NoRule);
+    program.check(&thread.clone().with(FP, 0), "!in_leaf jit", JitFrame);
 }
 
 #[test]
@@ -240,12 +242,6 @@ fn a_leaf_without_tables_returns_through_the_link_register() {
         .main_calling("main_after_pointer")
         .with(PC, program.at("in_bare"));
     program.check(&thread, "!in_bare main_after_pointer in_start", Complete);
-    let with_record = thread.clone().call(0, 2, thread.registers[LR]);
-    program.check(
-        &with_record,
-        "!in_bare main_after_pointer in_start",
-        Complete,
-    );
 }
 
 #[test]
@@ -302,10 +298,10 @@ fn impossible_and_unknown_callers_end_the_stack_as_cut() {
             address: program.at("in_leaf"),
             exact: true,
         }],
-        NoRule,
+        Unsupported,
     );
     assert_eq!(program.unwind(Arch::Aarch64, 1, &thread), only_the_leaf);
-    assert_eq!(program.unwind(Arch::Other, 2, &thread).1, NoRule);
+    assert_eq!(program.unwind(Arch::Other, 2, &thread).1, Unsupported);
 }
 
 #[test]
@@ -317,55 +313,32 @@ fn the_kernels_chain_continues_a_stack_only_if_it_agrees_with_the_copy() {
         "!in_leaf in_signed in_signed in_signed in_main in_start",
         Complete,
     );
-    program.unwinder.reset();
     thread.kernel_chain[1] = program.at("in_main");
     program.check(&thread, "!in_leaf in_signed in_signed", StackExhausted);
 }
 
 #[test]
-fn an_earlier_stack_continues_one_that_overlaps_it_enough() {
+fn an_earlier_stack_never_completes_a_later_one() {
     let mut program = Program::new();
-    let whole = |depth: usize, main: &str| {
-        format!("!in_leaf {}{main} in_start", "in_signed ".repeat(depth))
-    };
+    let thread = program.in_leaf("in_main", 8).without_chain();
+    let whole = format!("!in_leaf {}in_main in_start", "in_signed ".repeat(8));
+    program.check(&thread, &whole, Complete);
     let cut = format!("!in_leaf {}", "in_signed ".repeat(5));
-    let deep =
-        |program: &Program, depth| program.in_leaf("in_main", depth).without_chain().copied(16);
+    program.check(&thread.copied(16), &cut, StackExhausted);
+}
 
-    program.check(&deep(&program, 8), &cut, StackExhausted);
-    program.check(
-        &program.in_leaf("in_main", 6),
-        &whole(6, "in_main"),
-        Complete,
-    );
-    program.check(&deep(&program, 9), &cut, StackExhausted);
-    // Each join gives the next one more to hold on to.
-    program.check(&deep(&program, 8), &whole(8, "in_main"), Complete);
-    program.check(&deep(&program, 10), &whole(10, "in_main"), Complete);
-
-    // The latest stack counts, and equal return addresses at other stack pointers do not.
-    let other_caller = program.in_leaf("main_after_pointer", 8);
-    program.check(&other_caller, &whole(8, "main_after_pointer"), Complete);
-    program.check(
-        &deep(&program, 8),
-        &whole(8, "main_after_pointer"),
-        Complete,
-    );
-    let mut moved = deep(&program, 8);
-    for word in moved
-        .stack
-        .iter_mut()
-        .skip(2)
-        .step_by(4)
-        .chain(&mut moved.registers[FP..=FP])
-    {
-        *word -= 16;
-    }
-    moved.registers[SP] -= 16;
-    program.check(&moved, &cut, StackExhausted);
-
-    program.unwinder.forget_thread(0);
-    program.check(&deep(&program, 8), &cut, StackExhausted);
+#[test]
+fn generated_code_is_left_only_if_no_caller_can_be_skipped() {
+    let mut program = Program::new();
+    let framed = program
+        .main_calling("main_after_pointer")
+        .call(0, 2, JIT + 8);
+    // It has made no frame, so the frame pointer is its caller's.
+    program.check(&framed.clone().with(PC, JIT + 8), "!jit", JitEdge);
+    // It has saved its return address, but has left the frame pointer alone.
+    let mut frameless = framed.with(PC, program.at("in_leaf"));
+    frameless.push(&[7, JIT + 8]);
+    program.check(&frameless, "!in_leaf jit", JitFrame);
 }
 
 #[test]

@@ -16,6 +16,8 @@ const SMALLEST_DEFAULT_STACK_COPY: usize = 4 << 10;
 pub const COPIES_WANTED: usize = 128;
 /// The default copy shrinks below the usual size only for a ring to hold this many.
 const COPIES_NEEDED: usize = 16;
+/// About the most that a sample holds besides its stack and its callchain.
+const OTHER_FIELDS: usize = 512;
 /// Every record that the kernel sends us ends in these.
 const TRAILER: u64 = bit::IDENTIFIER | bit::TID | bit::TIME | bit::CPU;
 const TRACKING: [Flag; 5] = [
@@ -174,9 +176,15 @@ pub fn fit_to_ring(attr: &mut Attr, ring_size: usize, watermark: usize, clock: O
     }
 }
 
+/// The bytes of stack that an event's samples always have room for. The kernel shortens the copy
+/// so that the record fits its size field.
+pub fn sure_copy(attr: &Attr) -> usize {
+    let rest = OTHER_FIELDS + 8 * usize::from(attr.sample_max_stack);
+    sample_size(attr).saturating_sub(rest)
+}
+
 /// About the most that one sample takes in a ring.
 pub fn sample_size(attr: &Attr) -> usize {
-    const OTHER_FIELDS: usize = 512;
     let stack = match attr.sample_stack_user {
         0 if attr.samples(bit::STACK_USER) => LARGEST_DEFAULT_STACK_COPY,
         size => size as usize,

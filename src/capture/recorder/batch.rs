@@ -13,7 +13,7 @@ const SPARE_BUFFERS: usize = 8;
 const SPARE_BUFFER_LIMIT: usize = 8 << 20;
 
 /// Where a record is in its batch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Entry {
     pub time: u64,
     pub bytes: Range<usize>,
@@ -21,6 +21,8 @@ pub struct Entry {
     pub event: usize,
     /// A sample whose stack copy was given up.
     pub stripped: bool,
+    /// The pages of its stack that were captured with a sample.
+    pub pages: Range<usize>,
 }
 
 /// What one source found in one pass.
@@ -61,14 +63,25 @@ impl Batch {
             time,
             ..SYNTHESIZED
         };
-        if let Some(bytes) = self.encode(record, attr, &id) {
-            self.side_band.push(Entry {
-                time,
-                bytes,
-                event: 0,
-                stripped: false,
-            });
-        }
+        self.add_as(record, 0, attr, &id);
+    }
+
+    /// The same under any event, whose layout is `attr`.
+    pub fn add_as(
+        &mut self,
+        record: &Record,
+        event: usize,
+        attr: &Attr,
+        id: &SampleId,
+    ) -> Option<()> {
+        let bytes = self.encode(record, attr, id)?;
+        self.side_band.push(Entry {
+            time: id.time,
+            bytes,
+            event,
+            ..Entry::default()
+        });
+        Some(())
     }
 
     pub fn weight(&self) -> usize {
@@ -80,6 +93,7 @@ impl Batch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shed {
     Nothing,
+    Pages,
     Stacks,
     Samples,
     SideBand,
@@ -126,7 +140,8 @@ impl Backlog {
 
     pub fn shed(&self, filling: &Batch) -> Shed {
         match (self.bytes.load(Ordering::Relaxed) + filling.weight()) * 8 / self.budget {
-            ..5 => Shed::Nothing,
+            ..4 => Shed::Nothing,
+            4 => Shed::Pages,
             5 => Shed::Stacks,
             6 | 7 => Shed::Samples,
             _ => Shed::SideBand,

@@ -9,9 +9,10 @@ use super::losses::Losses;
 use super::options::BuildIds;
 use super::shared::Shared;
 use super::state::State;
-use super::worker::{Context, Endings, Hit, Work, Worker};
+use super::worker::{Context, Hit, Work, Worker};
 use crate::format::{Record, SampleId, record_kind};
-use crate::session::Change;
+use crate::session::{Change, Endings};
+use crate::sys::priority::raise_share;
 use crate::unwind::UnwindTable;
 
 /// Fewer records are done sooner than other threads would wake.
@@ -19,7 +20,7 @@ const WORTH_SHARING: usize = 64;
 
 pub struct Crew {
     shared: Arc<Shared>,
-    /// A thread's samples all go to one worker, which learns from its earlier stacks.
+    /// A thread's samples all go to one worker, whose cache then holds the rules that they need.
     workers: Vec<Worker>,
     pool: Option<rayon::ThreadPool>,
     tables: Vec<OnceLock<Option<Arc<UnwindTable>>>>,
@@ -35,6 +36,7 @@ impl Crew {
         let pool = || {
             rayon::ThreadPoolBuilder::new()
                 .num_threads(size)
+                .start_handler(|_| raise_share())
                 .build()
                 .ok()
         };
@@ -66,33 +68,29 @@ impl Crew {
                 let id = SampleId::peek_sample(raw, attr).unwrap_or_default();
                 let worker = id.tid as usize % shares.len();
                 state.introduce(id.pid, &mut self.side_band);
-                shares[worker].push(Work::Sample(raw, entry, moment));
+                shares[worker].push((batch, entry, moment));
                 turns.push((worker, self.side_band.len()));
             } else if let (Ok(record), Ok(id)) =
                 (Record::decode(raw), SampleId::decode_trailer(raw, attr))
-                && let Some(tid) = self.take_side_band(record, id, entry.event, state)
             {
-                let worker = tid as usize % shares.len();
-                shares[worker].push(Work::Forget(tid));
+                self.take_side_band(record, id, entry.event, state);
             }
         }
         self.work(&shares, state, turns.len() >= WORTH_SHARING);
         self.interleave(&turns, out);
     }
 
-    /// Returns a thread whose earlier stacks no longer hold.
     fn take_side_band(
         &mut self,
         mut record: Record,
         mut id: SampleId,
         event: usize,
         state: &mut State,
-    ) -> Option<u32> {
+    ) {
         // Every id in the recording must be one that it lists.
         if event >= self.shared.sources.recorded.len() {
             id.id = self.shared.sources.recorded[0].ids[0];
         }
-        let mut ended = None;
         match record {
             Record::Lost {
                 id: ref mut owner,
@@ -101,13 +99,11 @@ impl Crew {
                 *owner = id.id;
                 self.losses.overflowed += count;
             }
-            Record::Throttle { throttled, .. } => self.losses.throttles += u64::from(throttled),
-            Record::Comm {
-                tid, exec: true, ..
-            } => ended = Some(tid),
-            Record::Exit(task) => ended = Some(task.tid),
+            Record::Throttle { throttled, .. } => {
+                self.losses.throttles += u64::from(throttled && id.tid != 0)
+            }
             // Its trailer is part of its body, and has the wrong layout.
-            Record::Other { .. } => return None,
+            Record::Other { .. } => return,
             _ => {}
         }
         if let Some(Change::Map { pid, mapping }) = state.take(&record, &id, &mut self.side_band)
@@ -115,7 +111,6 @@ impl Crew {
         {
             self.mapped.push(Hit { pid, mapping });
         }
-        ended
     }
 
     fn work(&mut self, shares: &[Vec<Work>], state: &State, is_worth_sharing: bool) {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::batch::{Backlog, Batch, Entry, Shed};
+use super::pages::PageInbox;
 use super::scout::Route;
 use super::shared::Shared;
 use super::sources::{Sources, Tap};
@@ -15,7 +16,7 @@ use crate::sys::priority::favor_this_thread;
 
 /// The longest time between passes. A record is passed on within two of them.
 pub const TICK: Duration = Duration::from_millis(60);
-/// The time between passes while stacks come, since the unwinder may need their threads' memory.
+/// The time between passes while stacks come, since generated code must be read while it lasts.
 const STACK_TICK: Duration = Duration::from_millis(8);
 /// How long a record may take from being timed to being in its ring. One that takes longer is
 /// written late, but before the next round marker but one.
@@ -108,6 +109,7 @@ impl Drainer {
                 sources: &self.shared.sources,
                 backlog: &self.shared.backlog,
                 is_side_band: tap.is_side_band,
+                pages: tap.pages.as_mut(),
                 batch,
             };
             tap.ring.drain(|bytes| {
@@ -123,12 +125,45 @@ struct Intake<'a> {
     sources: &'a Sources,
     backlog: &'a Backlog,
     is_side_band: bool,
+    pages: Option<&'a mut PageInbox>,
     batch: &'a mut Batch,
 }
 
 impl Intake<'_> {
     fn take(&mut self, bytes: &[u8]) -> Option<()> {
         let raw = RawRecord::first(bytes, Endian::NATIVE).ok()??;
+        let Some((inbox, capture)) = self.pages.as_mut().zip(self.sources.pages.as_ref()) else {
+            return self.admit(raw);
+        };
+        match raw.kind {
+            record_kind::SAMPLE if inbox.owns(raw) => inbox.add(capture, raw),
+            record_kind::SAMPLE => {
+                self.admit(raw);
+                self.pages.as_mut().map(|inbox| inbox.clear())
+            }
+            record_kind::LOST => {
+                inbox.clear();
+                let layouts = &self.sources.layouts;
+                let (event, attr) = match layouts.event_of(raw).filter(|_| !inbox.owns(raw)) {
+                    Some(event) => (event, &layouts[event].attr),
+                    None => (0, &capture.attr),
+                };
+                let Record::Lost { count, .. } = Record::decode(raw).ok()? else {
+                    return None;
+                };
+                let count = Some(inbox.without_pages(capture, count)).filter(|&count| count > 0)?;
+                let id = SampleId {
+                    id: layouts[event].ids[0],
+                    ..SampleId::decode_trailer(raw, attr).ok()?
+                };
+                let lost = Record::Lost { id: id.id, count };
+                self.batch.add_as(&lost, event, &layouts[event].attr, &id)
+            }
+            _ => self.admit(raw),
+        }
+    }
+
+    fn admit(&mut self, raw: RawRecord) -> Option<()> {
         let event = self.sources.layouts.event_of(raw)?;
         let shed = self.backlog.shed(self.batch);
         match raw.kind {
@@ -158,7 +193,7 @@ impl Intake<'_> {
         let attr = &self.sources.layouts[event].attr;
         let start = self.batch.bytes.len();
         let mut stripped = false;
-        let time = if attr.samples(sample_bit::STACK_USER) {
+        let id = if attr.samples(sample_bit::STACK_USER) {
             let mut sample = Sample::decode(raw, attr).ok()?;
             if shed == Shed::Stacks {
                 stripped = !std::mem::take(&mut sample.user_stack).is_empty();
@@ -167,14 +202,19 @@ impl Intake<'_> {
             sample
                 .encode(attr, &mut Writer::native(&mut self.batch.bytes))
                 .ok()?;
-            sample.id.time
+            sample.id
         } else {
             self.batch.bytes.extend_from_slice(raw.bytes);
-            SampleId::peek_sample(raw, attr).ok()?.time
+            SampleId::peek_sample(raw, attr).ok()?
         };
         let bytes = start..self.batch.bytes.len();
+        match self.pages.as_ref().map(|inbox| inbox.pages_of(&id)) {
+            Some(pages) if shed < Shed::Pages => self.batch.bytes.extend_from_slice(pages),
+            pages => stripped |= pages.is_some_and(|pages| !pages.is_empty()),
+        }
         self.batch.samples.push(Entry {
-            time,
+            time: id.time,
+            pages: bytes.end..self.batch.bytes.len(),
             bytes,
             event,
             stripped,
@@ -190,7 +230,7 @@ impl Intake<'_> {
             time: id.time,
             bytes: start..self.batch.bytes.len(),
             event,
-            stripped: false,
+            ..Entry::default()
         });
         Some(())
     }

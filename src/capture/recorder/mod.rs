@@ -23,6 +23,7 @@ mod machine;
 mod options;
 mod order;
 mod output;
+mod pages;
 mod pipeline;
 mod scout;
 mod sequencer;

@@ -91,7 +91,7 @@ mod tests {
             let last_passes = (0..SOURCES).map(|source| (source, u8::MAX));
             for ((source, action), time) in steps.into_iter().chain(last_passes).zip(1..) {
                 if (1..u8::MAX).contains(&action) {
-                    rings[source].push(Entry { time, bytes: 0..0, event: 0, stripped: false });
+                    rings[source].push(Entry { time, ..Entry::default() });
                     made.push(time);
                     continue;
                 }

@@ -154,7 +154,8 @@ impl Pipeline {
         let thread = threads::spawn("write", move || {
             let _ends = ends;
             let features = machine::features(&shared.sources, tracing_data);
-            let output = Output::begin(reservation, features, cpus, &shared.options, notify)?;
+            let (options, setup) = (&shared.options, shared.sources.setup);
+            let output = Output::begin(reservation, features, cpus, options, setup, notify)?;
             Sequencer::new(shared, output, sources, workers)?.run(batches)
         })?;
         Ok(Writing { done, thread })

@@ -21,6 +21,8 @@ use super::worker::Hit;
 use crate::base::{CpuMode, ObjectKind};
 use crate::binary::CacheError;
 use crate::format::{BuildIdEntry, Note, Record};
+use crate::session::Advice;
+use crate::sys::priority::raise_share;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -42,19 +44,25 @@ impl Sequencer {
         sources: usize,
         workers: usize,
     ) -> io::Result<Self> {
+        let attrs = shared.sources.recorded.iter().map(|event| &event.attr);
         Ok(Self {
             sorter: Sorter::new(sources),
             state: State::new(shared.sources.recorded[0].attr.clone()),
             crew: Crew::new(shared.clone(), workers),
             keeper: Keeper::start(shared.clone())?,
             output,
-            summary: Summary::default(),
+            summary: Summary {
+                advice: Advice::new(Some(shared.sources.setup), attrs),
+                ..Summary::default()
+            },
             last_sweep: Instant::now(),
             shared,
         })
     }
 
     pub fn run(mut self, batches: Receiver<Batch>) -> Result<Summary, Error> {
+        // As one of a hundred busy threads, it would not keep up with their samples.
+        raise_share();
         let mut records = Vec::new();
         let outcome = batches
             .iter()
@@ -103,7 +111,11 @@ impl Sequencer {
 
     fn note_hit(&mut self, Hit { pid, mapping }: Hit) {
         let key = self.state.timeline.objects.key(mapping.object);
-        if let ObjectKind::Jit { pid, .. } = key.kind {
+        if let ObjectKind::Jit {
+            pid, ref program, ..
+        } = key.kind
+        {
+            (self.summary.advice).note_runtime(program, self.state.command_line(pid));
             self.shared.runtimes.mark_hit(pid);
         }
         let Some(identity) = key.identity else { return };
@@ -217,6 +229,7 @@ impl Sequencer {
             dropped: losses.dropped(),
             lost_side_band: losses.side_band,
             throttles: losses.throttles,
+            nanoseconds: written.times.map_or(0, |(first, last)| last - first),
             stack_endings: self.crew.endings(),
             ..std::mem::take(&mut self.summary)
         };

@@ -60,6 +60,12 @@ impl RingSizes {
         self.within((granted << 10).saturating_add(own as usize / cpus))
     }
 
+    /// Whether the limits on locked memory would allow no larger rings of samples.
+    pub fn is_at_limit(self, cpus: usize) -> bool {
+        let samples = 2 * self.samples;
+        Self { samples, ..self }.within_limits(cpus).samples < samples
+    }
+
     /// The next sizes to try after a refusal.
     pub fn smaller(self) -> Option<Self> {
         Some(self.within((self.samples + self.side_band) * 2 / 3))

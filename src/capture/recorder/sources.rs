@@ -11,10 +11,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::param::page_size;
 
 use super::options::Options;
+use super::pages::{PageCapture, PageInbox};
 use super::sizing::RingSizes;
 use super::{Error, attrs};
 use crate::events::{self, Event, Instance, OpenEvent, Opened, Purpose, Selection, Target, Tasks};
-use crate::format::{Attr, EventDescription, EventTable, Flag, sample_bit};
+use crate::format::{
+    Attr, EventDescription, EventTable, Flag, Reach, Setup, event_kind, sample_bit,
+};
 use crate::sys::ring::{self, Ring};
 use crate::sys::{clock, procfs};
 
@@ -31,6 +34,7 @@ pub struct Tap {
     pub is_side_band: bool,
     /// Any of them signals data. One whose tasks have exited signals that forever, and is dropped.
     pub wakers: Vec<InstanceId>,
+    pub pages: Option<PageInbox>,
 }
 
 pub struct Sources {
@@ -42,6 +46,8 @@ pub struct Sources {
     /// The events as the recording describes them.
     pub recorded: Vec<EventDescription>,
     pub notices: Vec<String>,
+    pub pages: Option<PageCapture>,
+    pub setup: Setup,
     /// The rings of samples that some living task still feeds.
     fed_rings: AtomicUsize,
     /// A time namespace shifts our clocks, but not those of events.
@@ -72,7 +78,10 @@ impl Sources {
             };
             sources.check_room(sizes, options)?;
             match sources.map_rings(sizes) {
-                Ok(taps) => {
+                Ok(mut taps) => {
+                    sources.setup.reach = sources.capture_pages(&mut taps, sizes);
+                    sources.setup.is_at_locked_limit =
+                        sizes.samples < wanted.samples || sizes.is_at_limit(cpus);
                     if options.ring_size.is_some_and(|asked| asked > sizes.samples) {
                         let size = sizes.samples >> 10;
                         sources.notices.push(format!("The rings hold {size} KiB, less than -m asks; 'ulimit -l' and kernel.perf_event_mlock_kb allow no more"));
@@ -138,9 +147,36 @@ impl Sources {
                 cpu,
                 is_side_band,
                 wakers,
+                pages: None,
             })
         };
         feeders.into_iter().map(tap).collect()
+    }
+
+    /// Has the pages of stacks that their samples lack captured too, if that can be done.
+    fn capture_pages(&mut self, taps: &mut [Tap], sizes: RingSizes) -> Reach {
+        if self.keeps_stacks() {
+            return Reach::KeptStacks;
+        }
+        let can_capture = |open: &&OpenEvent| {
+            let attr = &open.event.attr;
+            attr.samples(sample_bit::STACK_USER) && attr.kind != event_kind::TRACEPOINT
+        };
+        let events: Vec<_> = self.sampled.events.iter().filter(can_capture).collect();
+        if events.is_empty() {
+            return Reach::Tracepoints;
+        }
+        let mut taps: Vec<_> = taps.iter_mut().filter(|tap| !tap.is_side_band).collect();
+        let ring = |tap: &&mut Tap| (tap.cpu, &self.instance(tap.wakers[0]).fd, sizes.samples);
+        match PageCapture::attach(&events, &Vec::from_iter(taps.iter().map(ring))) {
+            Ok((capture, inboxes)) => {
+                (taps.iter_mut().zip(inboxes)).for_each(|(tap, inbox)| tap.pages = Some(inbox));
+                self.pages = Some(capture);
+                Reach::Pages
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Reach::NeedsPrivilege,
+            Err(_) => Reach::NeedsKernel,
+        }
     }
 
     fn events(&self) -> impl Iterator<Item = &OpenEvent> {
@@ -169,12 +205,16 @@ impl Sources {
         attr.has(Flag::UseClockid).then_some(attr.clockid)
     }
 
-    /// The time as a record would have it now, if that can be known and never steps back.
+    /// The clock of the records' times, if we can read it and it never steps back.
+    pub fn steady_clock(&self) -> Option<i32> {
+        let steps = |clock: &i32| [libc::CLOCK_REALTIME, libc::CLOCK_TAI].contains(clock);
+        self.clock()
+            .filter(|clock| !steps(clock) && !self.is_time_shifted)
+    }
+
+    /// The time as a record would have it now, by [`Sources::steady_clock`].
     pub fn steady_now(&self) -> Option<u64> {
-        let is_steady = |clock: &i32| {
-            ![libc::CLOCK_REALTIME, libc::CLOCK_TAI].contains(clock) && !self.is_time_shifted
-        };
-        clock::now(self.clock().filter(is_steady)?)
+        clock::now(self.steady_clock()?)
     }
 
     /// Whether mappings that hold no code are recorded too.
@@ -283,7 +323,14 @@ impl<'a> Plan<'a> {
             .map(describe)
             .collect();
         let listed = sampled.events.len() - (self.selection.events.len() - self.recorded);
+        let copies = layouts.iter().map(|event| event.attr.sample_stack_user);
         Ok(Sources {
+            setup: Setup {
+                stack_copy: copies.max().unwrap_or(0),
+                reach: Reach::NeedsKernel,
+                is_at_locked_limit: false,
+            },
+            pages: None,
             recorded: self.recorded_events(&layouts, listed),
             notices: [&sampled.notices[..], &self.notices].concat(),
             sampled,

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::output::put;
 use super::synthesize;
-use crate::base::{Arch, CpuMode, Identity};
+use crate::base::{Arch, CpuMode, Identity, Name};
 use crate::format::{Attr, Endian, Note, RawRecord, Record, SampleId, Writer};
 use crate::session::{AddressSpace, Change, Moment, Timeline};
 
@@ -103,6 +103,13 @@ impl State {
         if let Some((note, is_written @ false)) = self.command_lines.get_mut(&pid) {
             *is_written = true;
             put(&Record::Note(note.clone()), out);
+        }
+    }
+
+    pub fn command_line(&self, pid: u32) -> Option<&Name> {
+        match self.command_lines.get(&pid)? {
+            (Note::CommandLine { arguments, .. }, _) => Some(arguments),
+            _ => None,
         }
     }
 

@@ -2,11 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::worker::Endings;
-use crate::base::StopReason;
-
-/// A smaller share of cut stacks is not worth a line.
-const NOTABLE_CUTS_PERCENT: f64 = 1.0;
+use crate::session::{Advice, Endings};
 
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
@@ -21,12 +17,16 @@ pub struct Summary {
     pub dropped: u64,
     /// Records of tasks and mappings that were lost either way.
     pub lost_side_band: u64,
+    /// How often the kernel throttled sampling while a task ran.
     pub throttles: u64,
-    /// How many unwound stacks ended for each [`StopReason`].
+    /// From the first sample to the last.
+    pub nanoseconds: u64,
+    /// How many unwound stacks ended for each [`StopReason`](crate::base::StopReason).
     pub stack_endings: Endings,
     pub reached_max_size: bool,
     /// The workload's status, unless it died of a signal because the recording was ended.
     pub status: Option<u8>,
+    pub(super) advice: Advice,
     pub(super) notices: Vec<String>,
 }
 
@@ -41,45 +41,19 @@ impl Summary {
     pub fn warnings(&self) -> Vec<String> {
         let mut lines = self.notices.clone();
         if let missing @ 1.. = self.lost + self.dropped {
-            let share = 100.0 * missing as f64 / (missing + self.samples) as f64;
-            let remedy = match self.lost >= self.dropped {
-                true => {
-                    "the kernel had no room or no time for them; raise -m, or sample less often"
-                }
-                false => {
-                    "unwinding or the output could not keep up; sample less often, or write somewhere faster"
-                }
-            };
-            lines.push(format!(
-                "{missing} samples ({share:.2}%) were lost: {remedy}."
-            ));
+            lines.push(match self.lost >= self.dropped {
+                true => self.advice.overflowed(missing, self.samples),
+                false => self.advice.shed(missing, self.samples),
+            });
         }
         if let count @ 1.. = self.lost_side_band {
             lines.push(format!("{count} records of tasks and mappings were lost, so some names may be missing or stale; raise 'ulimit -l', or record less."));
         }
-        if let count @ 1.. = self.throttles {
-            lines.push(format!("The kernel throttled sampling {count} times, and took no samples meanwhile; sample less often."));
-        }
-        lines.extend(self.cut_stacks());
+        lines.extend(self.advice.throttled(self.throttles, self.nanoseconds));
+        lines.extend(self.advice.cut_stacks(&self.stack_endings, self.samples));
         if self.reached_max_size {
             lines.push("The recording ended at --max-size.".to_owned());
         }
         lines
-    }
-
-    fn cut_stacks(&self) -> Option<String> {
-        let cuts = StopReason::ALL
-            .into_iter()
-            .zip(self.stack_endings)
-            .filter(|(reason, _)| reason.is_cut());
-        let cut: u64 = cuts.clone().map(|(_, count)| count).sum();
-        let (commonest, _) = cuts.max_by_key(|&(_, count)| count)?;
-        let share = 100.0 * cut as f64 / self.stack_endings.iter().sum::<u64>() as f64;
-        (share >= NOTABLE_CUTS_PERCENT).then(|| {
-            format!(
-                "{cut} stacks ({share:.1}%) are cut; the commonest cause: {}.",
-                commonest.advice()
-            )
-        })
     }
 }

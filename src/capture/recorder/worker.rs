@@ -2,19 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::batch::Entry;
+use super::batch::{Batch, Entry};
 use super::files::{Files, Place};
 use super::sources::Sources;
 use crate::base::{Arch, CpuMode, ObjectId, ObjectKind, StopReason};
-use crate::format::{Attr, Callchain, Endian, RawRecord, Sample, Words, Writer, sample_bit};
-use crate::session::{AddressSpace, Mapping, Moment, Timeline, View};
-use crate::unwind::{Code, Frame, Snapshot, UnwindTable, Unwinder};
+use crate::format::{Callchain, Endian, Sample, Words, Writer, sample_bit};
+use crate::session::{AddressSpace, Endings, Mapping, Moment, Timeline, View};
+use crate::sys::{clock, process_memory};
+use crate::unwind::{Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder};
 
-pub enum Work<'a> {
-    Sample(RawRecord<'a>, &'a Entry, Moment),
-    /// A thread has exited or called exec.
-    Forget(u32),
-}
+/// A sample, and its place in the timeline.
+pub type Work<'a> = (&'a Batch, &'a Entry, Moment);
 
 /// What all workers read during one release.
 pub struct Context<'a> {
@@ -31,8 +29,17 @@ pub struct Hit {
     pub mapping: Mapping,
 }
 
-/// How many user stacks ended for each [`StopReason`].
-pub type Endings = [u64; StopReason::ALL.len()];
+/// The memory of the sampled processes, timed by the samples' clock.
+struct TimedMemory {
+    clock: i32,
+}
+
+impl ProcessMemory for TimedMemory {
+    fn read(&self, tid: u32, address: u64, page: &mut [u8; PAGE]) -> Option<(u64, u64)> {
+        let before = clock::now(self.clock)?;
+        process_memory::read(tid, address, page).then_some((before, clock::now(self.clock)?))
+    }
+}
 
 #[derive(Default)]
 pub struct Worker {
@@ -51,15 +58,10 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(sources: &Sources) -> Self {
-        let is_live = sources.clock() == Some(libc::CLOCK_MONOTONIC)
-            && sources.steady_now().is_some()
-            && !sources.keeps_stacks();
+        let timed = |clock| Unwinder::with_memory(Box::new(TimedMemory { clock }));
+        let clock = sources.steady_clock().filter(|_| !sources.keeps_stacks());
         Self {
-            unwinder: if is_live {
-                Unwinder::live()
-            } else {
-                Unwinder::default()
-            },
+            unwinder: clock.map(timed).unwrap_or_default(),
             ..Self::default()
         }
     }
@@ -68,14 +70,9 @@ impl Worker {
         self.records.clear();
         self.ends.clear();
         self.is_hit.resize(context.tables.len(), false);
-        for item in work {
-            match *item {
-                Work::Forget(tid) => self.unwinder.forget_thread(tid),
-                Work::Sample(raw, entry, moment) => {
-                    self.convert(raw, entry, moment, context);
-                    self.ends.push(self.records.len());
-                }
-            }
+        for &work in work {
+            self.convert(work, context);
+            self.ends.push(self.records.len());
         }
     }
 
@@ -84,21 +81,19 @@ impl Worker {
         self.unwinder.forget_rules();
     }
 
-    fn convert(
-        &mut self,
-        raw: RawRecord,
-        entry: &Entry,
-        moment: Moment,
-        context: &Context,
-    ) -> Option<()> {
+    fn convert(&mut self, (batch, entry, moment): Work, context: &Context) -> Option<()> {
         let attr = &context.sources.layouts[entry.event].attr;
         let recorded = &context.sources.recorded.get(entry.event)?.attr;
-        let mut sample = Sample::decode(raw, attr).ok()?;
+        let mut sample = Sample::decode(batch.record(entry)?, attr).ok()?;
         let view = context.timeline.view(sample.id.pid, sample.id.tid, moment);
         let mut chain = std::mem::take(&mut self.chain);
         let mut callchain = sample.callchain;
         if attr.samples(sample_bit::STACK_USER) {
-            let stop = self.unwind(&sample, attr, entry.stripped, &view, context);
+            let snapshot = Snapshot {
+                pages: Pages::new(&batch.bytes[entry.pages.clone()]),
+                ..Snapshot::of(Arch::host(), attr, &sample)
+            };
+            let stop = self.unwind(&sample, &snapshot, entry.stripped, &view, context);
             let frames = self.frames.iter().map(|frame| (frame.address, frame.exact));
             chain.clear();
             Callchain::new(callchain).encode_with_user_frames(
@@ -120,7 +115,7 @@ impl Worker {
     fn unwind(
         &mut self,
         sample: &Sample,
-        attr: &Attr,
+        snapshot: &Snapshot,
         stripped: bool,
         view: &View,
         context: &Context,
@@ -131,11 +126,11 @@ impl Worker {
             Some(mapping) => context.code(view.pid, mapping, address, loaded),
             None => Code::Unmapped,
         };
-        let snapshot = Snapshot::of(Arch::host(), attr, sample);
-        let stop = match self.unwinder.unwind(&snapshot, code_at, &mut self.frames) {
-            stop if stop.is_cut() && stripped => StopReason::Overloaded,
+        let stop = match self.unwinder.unwind(snapshot, code_at, &mut self.frames) {
+            StopReason::StackExhausted | StopReason::NoStack if stripped => StopReason::Overloaded,
             stop => stop,
         };
+        self.plan_pages(snapshot, stop, context);
         // Inside the exec that starts a recording, the user registers are our own.
         if sample.mode() != CpuMode::User
             && self
@@ -147,6 +142,20 @@ impl Worker {
         }
         self.endings[stop as usize] += u64::from(!self.frames.is_empty());
         stop
+    }
+
+    /// Lets later samples of this stack capture the pages that it needed, and no others.
+    fn plan_pages(&self, snapshot: &Snapshot, stop: StopReason, context: &Context) -> Option<()> {
+        let copied = match (stop, snapshot.pages.count()) {
+            (StopReason::StackExhausted, _) => None,
+            (StopReason::Complete | StopReason::DepthLimit, pages @ 1..) => {
+                Some((snapshot.stack.len() + pages * PAGE) as u64)
+            }
+            _ => return None,
+        };
+        let capture = context.sources.pages.as_ref()?;
+        capture.learn(snapshot.stack_pointer()?, &self.unwinder.extents(), copied);
+        Some(())
     }
 
     fn mark_hits(&mut self, sample: &Sample, callchain: Words, view: &View) {
@@ -198,10 +207,9 @@ impl<'a> Context<'a> {
         address: u64,
         loaded: &mut Vec<ObjectId>,
     ) -> Code<'a> {
-        match self.timeline.objects.kind(mapping.object) {
-            ObjectKind::File { .. } | ObjectKind::Vdso => {}
-            ObjectKind::Jit { .. } => return Code::Jit,
-            _ => return Code::Unmapped,
+        let mapped = self.timeline.objects.mapped_key(mapping.object);
+        if !matches!(mapped.kind, ObjectKind::File { .. } | ObjectKind::Vdso) {
+            return Code::without_file(mapped);
         }
         let table = self.tables[mapping.object.index()].get_or_init(|| {
             loaded.push(mapping.object);

@@ -2,42 +2,51 @@
 
 use std::num::NonZeroU64;
 
-use super::{Cursor, MAX_FRAME_BYTES, Place, Step, Walk, add};
-use crate::base::StopReason::{self, BadFrame, Complete, MissingBinary, NoRule, StackExhausted};
+use super::{Cursor, Place, Walk, add};
+use crate::base::StopReason::{self, BadFrame, Complete, NoRule, StackExhausted};
+use crate::unwind::Code;
 use crate::unwind::expression::Inputs;
 use crate::unwind::machine::Registers;
 use crate::unwind::rule::{Cfa, General, Plain, Recovery, Rule};
-use crate::unwind::{Code, Frame};
 
 impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     /// The caller of the current frame, and the reason to give if it turns out to be impossible.
     #[inline]
     pub(super) fn caller(&mut self, place: Place) -> Result<(Cursor, StopReason), StopReason> {
-        let id = match place {
-            Place::Rule(id) => id,
-            Place::Jit => return Ok((self.by_jit_convention()?, NoRule)),
-            Place::Missing => return Err(MissingBinary),
+        let unproven = match place {
+            Place::File(_) => NoRule,
+            Place::Jit(_) if self.at.frame.exact => StopReason::JitEdge,
+            Place::Jit(_) => StopReason::JitFrame,
+            Place::Probes => return Err(StopReason::ReturnProbe),
+            Place::Missing => return Err(StopReason::MissingBinary),
         };
-        Ok(match self.rules.get(id) {
-            Rule::Plain(rule) => (self.by_plain(rule)?, BadFrame),
-            Rule::General(rule) => {
+        let caller = match self.rule(place) {
+            Some(Rule::Plain(rule)) => return Ok((self.by_plain(rule)?, BadFrame)),
+            Some(Rule::General(rule)) => {
                 let (caller, registers) = self.by_general(rule)?;
                 self.all = Some((self.steps.len(), registers));
-                (caller, BadFrame)
+                return Ok((caller, BadFrame));
             }
-            Rule::Root { .. } => return Err(Complete),
+            Some(Rule::Root { .. }) => return Err(Complete),
             // Register 0 holds a system call's result on both machines.
-            Rule::Clone { .. } if self.all_registers().get(0) == Some(0) => return Err(Complete),
-            Rule::Clone { parent } => (self.by_plain(parent)?, BadFrame),
-            Rule::StackSwitch => match self.at.fp.ok_or(NoRule)? {
-                0 => return Err(Complete),
-                fp => (self.by_record(fp)?, NoRule),
-            },
-            &Rule::Undescribed { frameless, framed } => {
-                (self.by_evidence(frameless, framed)?, NoRule)
+            Some(Rule::Clone { .. }) if self.all_registers().get(0) == Some(0) => {
+                return Err(Complete);
             }
-            Rule::NotAReturn => return Err(BadFrame),
-        })
+            Some(Rule::Clone { parent }) => return Ok((self.by_plain(parent)?, BadFrame)),
+            Some(Rule::NotAReturn { .. }) => return Err(BadFrame),
+            Some(&Rule::StackSwitch { has_record }) => {
+                let fp = self.at.fp.filter(|&fp| has_record && fp != 0);
+                let caller = self.by_record(fp.ok_or(StopReason::StackSwitch)?)?;
+                return Ok((caller, StopReason::StackSwitch));
+            }
+            Some(Rule::Derived(rule)) => self.by_derived(rule.clone())?,
+            Some(Rule::InRegister) => None,
+            Some(&Rule::Undescribed { frameless, framed }) => {
+                self.by_evidence(frameless, framed)?
+            }
+            None => self.by_jit_convention()?,
+        };
+        Ok((caller.ok_or(unproven)?, unproven))
     }
 
     #[inline]
@@ -45,16 +54,17 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let at = &self.at;
         Ok(if rule.from_fp {
             add(at.fp.ok_or(BadFrame)?, rule.cfa)
-        } else if at.sp_is_bound {
+        } else if at.sp_is_bound && self.machine.link.is_some() {
             let record = rule.record_slot().ok_or(NoRule)?;
             add(at.fp.ok_or(BadFrame)?, record.wrapping_neg())
         } else {
+            // What code with tables calls keeps to the ABI, so on x86-64 the bound is exact.
             add(at.sp, rule.cfa)
         })
     }
 
     #[inline]
-    fn by_plain(&self, rule: &Plain) -> Result<Cursor, StopReason> {
+    pub(super) fn by_plain(&self, rule: &Plain) -> Result<Cursor, StopReason> {
         let (at, cfa) = (&self.at, self.cfa(rule)?);
         let slot = rule
             .return_slot
@@ -66,7 +76,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         };
         let fp = match rule.fp_slot.map(|slot| add(cfa, slot)) {
             // An epilogue's tables still name the slots that it has popped, which are not copied.
-            Some(slot) if slot >= self.stack.start => self.stack.word(slot),
+            Some(slot) if slot >= self.floor => self.stack.word(slot),
             _ => at.fp,
         };
         Ok(Cursor {
@@ -76,7 +86,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     }
 
     fn by_general(&self, rule: &General) -> Result<(Cursor, Registers), StopReason> {
-        let (machine, stack) = (self.machine, self.stack);
+        let (machine, stack) = (self.machine, &self.stack);
         let registers = &self.all_registers();
         let inputs = Inputs {
             machine,
@@ -93,7 +103,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         caller.set(machine.sp, Some(cfa));
         caller.set(machine.pc, None);
         for (register, recovery) in &rule.recoveries {
-            let read = |slot: u64| match slot < stack.start && *register != machine.pc {
+            let read = |slot: u64| match slot < self.floor && *register != machine.pc {
                 true => registers.get(*register).ok_or(BadFrame),
                 false => stack.word(slot).ok_or(StackExhausted),
             };
@@ -126,12 +136,12 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let sampled = || (0, Registers::sampled(machine, self.snapshot));
         let (from, mut registers) = self.all.unwrap_or_else(sampled);
         for [callee, caller] in self.steps[from..].array_windows() {
-            if let Some(Rule::Plain(rule)) = callee.rule.map(|id| self.rules.get(id))
+            if let Some(Rule::Plain(rule)) = self.rule(callee.place)
                 && let Some(cfa) = caller.sp
             {
                 for &(register, slot) in &rule.other_slots {
                     let slot = add(cfa, slot);
-                    if slot >= self.stack.start {
+                    if slot >= self.floor {
                         registers.set(register, self.stack.word(slot));
                     }
                 }
@@ -140,7 +150,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         registers.set(machine.pc, Some(self.at.frame.address));
         registers.set(
             machine.sp,
-            Some(self.at.sp).filter(|_| !self.at.sp_is_bound),
+            Some(self.at.sp).filter(|_| !self.at.sp_is_bound || machine.link.is_none()),
         );
         registers.set(machine.fp, self.at.fp);
         if let Some(link) = machine.link {
@@ -149,112 +159,12 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         registers
     }
 
-    /// Python's trampolines on x86-64 only align the stack and call; other JIT code keeps a frame pointer.
-    fn by_jit_convention(&mut self) -> Result<Cursor, StopReason> {
-        let Cursor { frame, sp, fp, .. } = self.at;
-        let called_a_file = || matches!(self.steps[..], [.., Step { rule: Some(_), .. }, _]);
-        let slots: &[u64] = match self.machine.link {
-            None if frame.exact => &[8, 0],
-            None if called_a_file() => &[8],
-            _ => &[],
-        };
-        for slot in slots.iter().map(|&slot| sp.wrapping_add(slot)) {
-            let address = self.stack.word(slot).ok_or(StackExhausted)?;
-            if let Code::File { table, offset } = (self.code_at)(address)
-                && table.is_python()
-                && table.follows_call(offset)
-            {
-                return Ok(Cursor::returning(address, slot.wrapping_add(8), fp));
-            }
-        }
-        self.by_frame_pointer()
-    }
-
-    fn by_frame_pointer(&self) -> Result<Cursor, StopReason> {
-        let fp = self.at.fp.ok_or(NoRule)?;
-        // Go on AArch64 keeps the record one word below its frame.
-        let plausible =
-            fp % 8 == 0 && fp.wrapping_add(8).wrapping_sub(self.at.sp) < MAX_FRAME_BYTES;
-        if plausible {
-            self.by_record(fp)
-        } else {
-            Err(NoRule)
-        }
-    }
-
-    fn by_record(&self, fp: u64) -> Result<Cursor, StopReason> {
+    pub(super) fn by_record(&self, fp: u64) -> Result<Cursor, StopReason> {
         let address = self.stack.word(fp.wrapping_add(8)).ok_or(StackExhausted)?;
-        let mut caller = Cursor::returning(address, fp.wrapping_add(16), self.stack.word(fp));
-        caller.slot = NonZeroU64::new(fp.wrapping_add(8));
-        caller.sp_is_bound = self.machine.link.is_some();
-        Ok(caller)
-    }
-
-    /// For a file's code without tables: takes a caller only if the call there fits.
-    fn by_evidence(&mut self, frameless: bool, framed: bool) -> Result<Cursor, StopReason> {
-        if frameless && let Some(caller) = self.caller_of_leaf().or_else(|| self.caller_by_link()) {
-            return Ok(caller);
-        }
-        if !framed {
-            return Err(NoRule);
-        }
-        let caller = self.by_frame_pointer()?;
-        match (self.code_at)(self.machine.strip(caller.frame.address)) {
-            // The frame pointer is some outer function's, and following it would skip callers.
-            Code::File { table, offset }
-                if self.rules.described_callee(table, offset).is_some() =>
-            {
-                Err(NoRule)
-            }
-            _ => Ok(caller),
-        }
-    }
-
-    /// A function's own calls leave the link register pointing into itself. So if it points into code
-    /// with tables, it still holds the caller. This is how the AArch64 vdso is left.
-    fn caller_by_link(&mut self) -> Option<Cursor> {
-        let Cursor { sp, fp, link, .. } = self.at;
-        let address = self.machine.strip(link?);
-        let Code::File { table, offset } = (self.code_at)(address) else {
-            return None;
-        };
-        let rule = self.rules.at(table, offset, false);
-        if !matches!(self.rules.get(rule), Rule::Plain(_)) {
-            return None;
-        }
-        // The function may have made its frame record already.
-        let by_record = self.by_frame_pointer().ok();
-        let by_record =
-            by_record.filter(|caller| self.machine.strip(caller.frame.address) == address);
-        Some(by_record.unwrap_or(Cursor {
+        Ok(Cursor {
+            slot: NonZeroU64::new(fp.wrapping_add(8)),
             sp_is_bound: true,
-            ..Cursor::returning(address, sp, fp)
-        }))
-    }
-
-    fn caller_of_leaf(&mut self) -> Option<Cursor> {
-        let Cursor { frame, sp, fp, .. } = self.at;
-        let caller = match self.machine.link {
-            Some(_) => Cursor::returning(self.machine.strip(self.at.link?), sp, fp),
-            None => Cursor::returning(self.stack.word(sp)?, sp.wrapping_add(8), fp),
-        };
-        let Code::File { table, offset } = (self.code_at)(caller.frame.address) else {
-            return None;
-        };
-        let leaf = offset.wrapping_add(frame.address.wrapping_sub(caller.frame.address));
-        table.calls_frameless_code(offset, leaf).then_some(caller)
-    }
-}
-
-impl Cursor {
-    fn returning(address: u64, sp: u64, fp: Option<u64>) -> Self {
-        Self {
-            frame: Frame::returning(address),
-            sp,
-            slot: None,
-            sp_is_bound: false,
-            fp,
-            link: None,
-        }
+            ..Cursor::returning(address, fp.wrapping_add(16), self.stack.word(fp))
+        })
     }
 }

@@ -1,24 +1,17 @@
 //! One sample's walk from frame to frame.
 
 mod caller;
+mod kernel_chain;
+mod undescribed;
 
-use std::cell::RefCell;
 use std::num::NonZeroU64;
 
-use super::live::Watch;
-use super::machine::{Machine, Registers, StackCopy, low_bits};
+use super::machine::{Machine, Registers, low_bits};
 use super::rule::{General, Rule};
+use super::stack::Stack;
 use super::unwinder::{RuleId, Rules};
-use super::{Code, Frame, Snapshot};
-use crate::base::StopReason::{self, BadFrame, Complete, StackExhausted};
-
-/// The largest stack copy holds no more return addresses than this.
-const MAX_STEPS: usize = 8192;
-/// A frame pointer further than this above the stack pointer is taken for an ordinary number.
-const MAX_FRAME_BYTES: u64 = 16 << 20;
-
-/// A frame of this size is often more than what is left of the copy.
-const LARGE_FRAME_BYTES: u64 = 8 << 10;
+use super::{Code, Frame, MAX_FRAMES, Snapshot};
+use crate::base::StopReason::{self, BadFrame, Complete, NoStack, StackExhausted};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
@@ -27,7 +20,7 @@ pub(super) struct Step {
     pub sp: Option<u64>,
     /// Where on the stack its address was, if that is known.
     pub slot: Option<NonZeroU64>,
-    rule: Option<RuleId>,
+    place: Place,
 }
 
 /// The registers that nearly every rule makes do with.
@@ -36,23 +29,28 @@ struct Cursor {
     frame: Frame,
     slot: Option<NonZeroU64>,
     sp: u64,
-    /// On AArch64 a frame record may be anywhere in its frame, so it only bounds the caller's sp.
+    /// `sp` is only the lowest that it can be. On AArch64 a frame record may be anywhere in its
+    /// frame, and generated code may move the stack pointer on its way out.
     sp_is_bound: bool,
     fp: Option<u64>,
     link: Option<u64>,
 }
 
-#[derive(Clone, Copy)]
+/// What is known of a frame's code.
+#[derive(Clone, Copy, Debug)]
 enum Place {
-    Rule(RuleId),
-    Jit,
+    File(RuleId),
+    Jit(Option<RuleId>),
+    Probes,
     Missing,
 }
 
 pub(super) struct Walk<'a, F> {
     machine: &'static Machine,
     snapshot: &'a Snapshot<'a>,
-    stack: StackCopy<'a>,
+    stack: Stack<'a>,
+    /// The stack pointer of the innermost interrupted frame so far. What lies below it is dead.
+    floor: u64,
     code_at: F,
     rules: &'a mut Rules,
     steps: &'a mut Vec<Step>,
@@ -83,15 +81,11 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             fp: sampled(machine.fp),
             link: machine.link.and_then(sampled),
         };
-        let stack = StackCopy {
-            start: at.sp,
-            bytes: snapshot.stack,
-            beyond: None,
-        };
         Some(Self {
             machine,
             snapshot,
-            stack,
+            stack: Stack::new(at.sp, snapshot.stack, snapshot.pages),
+            floor: at.sp,
             code_at,
             rules,
             steps,
@@ -101,75 +95,52 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
         })
     }
 
-    /// Walks as far as the copy allows.
-    pub fn run(&mut self) -> StopReason {
+    /// Says why the stack ends and, if that was for lack of memory, which address was wanted.
+    pub fn run(mut self) -> (StopReason, Option<u64>) {
         let mut frame = self.at.frame;
         self.place = match self.locate(&mut frame) {
             Some(place) => place,
             // In `execve`, the registers are still those of a program whose code and stack are gone.
-            None if self.stack.bytes.is_empty() => return Complete,
+            None if self.stack.is_empty() => return (Complete, None),
             None => Place::Missing,
         };
         self.push(frame, Some(self.at.sp), None, self.place);
-        self.climb()
-    }
-
-    /// Whether the walk stopped in a frame that is large.
-    pub fn is_in_large_frame(&self) -> bool {
-        let Some(Rule::Plain(rule)) = self.rule(self.place) else {
-            return false;
-        };
-        let size = self.cfa(rule).map(|cfa| cfa.wrapping_sub(self.at.sp));
-        size.is_ok_and(|size| (LARGE_FRAME_BYTES..MAX_FRAME_BYTES).contains(&size))
-    }
-
-    /// Walks on in the thread's own memory, and says whether that reached its entry point.
-    /// The frames found are kept only if every word read is trusted.
-    pub fn run_live(&mut self, watch: &'a RefCell<Watch>) -> bool {
-        let (walked, before) = (self.steps.len(), (self.at, self.place, self.all));
-        self.stack.beyond = Some(watch);
-        let whole = self.climb() == Complete && self.is_called_by_next(walked - 1);
-        self.stack.beyond = None;
-        if !whole || watch.borrow().evidence().is_none() {
-            self.steps.truncate(walked);
-            (self.at, self.place, self.all) = before;
+        let reason = self.climb();
+        if reason != StackExhausted {
+            return (reason, None);
         }
-        whole
-    }
-
-    /// False if the call in the step after `index` is known to go to some other function.
-    fn is_called_by_next(&mut self, index: usize) -> bool {
-        let Some([callee, caller]) = self.steps[index..].first_chunk() else {
-            return false;
-        };
-        let distance = callee.frame.address.wrapping_sub(caller.frame.address);
-        match (self.code_at)(caller.frame.address) {
-            Code::File { table, offset } => self
-                .rules
-                .described_callee(table, offset)
-                .is_none_or(|function| function.contains(&offset.wrapping_add(distance))),
-            _ => true,
+        let missed = self.stack.missed();
+        match self.follow_kernel_chain() {
+            true => (Complete, None),
+            false if self.stack.is_empty() => (NoStack, None),
+            false => (StackExhausted, missed),
         }
     }
 
     fn climb(&mut self) -> StopReason {
-        while self.steps.len() < MAX_STEPS {
+        while self.steps.len() <= MAX_FRAMES {
             let place = self.place;
             let (mut caller, if_impossible) = match self.caller(place) {
                 Ok(found) => found,
-
                 Err(reason) => return reason,
             };
             let rises = caller.sp > self.at.sp || (caller.sp == self.at.sp && self.at.frame.exact);
-            let possible =
-                rises || caller.frame.exact || self.rule(place) == Some(&Rule::StackSwitch);
-            self.place = match self.locate(&mut caller.frame) {
+            let switches = || matches!(self.rule(place), Some(Rule::StackSwitch { .. }));
+            let possible = rises || caller.frame.exact || switches();
+            if caller.frame.exact {
+                self.floor = caller.sp;
+            }
+            let mut found = self.locate(&mut caller.frame);
+            if matches!(found, Some(Place::Probes)) && !caller.frame.exact {
+                let Some(address) = self.probed_return(&caller) else {
+                    return StopReason::ReturnProbe;
+                };
+                caller.frame.address = address;
+                found = self.locate(&mut caller.frame);
+            }
+            self.place = match found {
                 Some(place) if possible => place,
-                // Thread and coroutine libraries end their stacks with a return address of zero.
-                None if caller.frame.address == 0
-                    && if_impossible == BadFrame
-                    && !self.at.frame.exact =>
-                {
+                None if if_impossible == BadFrame && self.ends_stack(caller.frame.address) => {
                     return Complete;
                 }
                 _ => return if_impossible,
@@ -178,6 +149,19 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             self.at = caller;
         }
         StopReason::DepthLimit
+    }
+
+    /// Thread and fiber libraries give the first function of a stack a return address of zero, or
+    /// that of a function to run afterwards. A leaf's tables are too often wrong to show that.
+    fn ends_stack(&mut self, address: u64) -> bool {
+        let starts_function = match (self.code_at)(address) {
+            Code::File { table, offset } => {
+                let rule = self.rules.at(table, offset, false);
+                matches!(self.rules.get(rule), Rule::NotAReturn { starts_function } if *starts_function)
+            }
+            _ => false,
+        };
+        !self.at.frame.exact && (address == 0 || starts_function)
     }
 
     /// Finds the code of a frame, and removes any authentication code from its address.
@@ -190,16 +174,23 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 Code::File { table, offset } => {
                     let id = self.rules.at(table, offset.wrapping_add(back), frame.exact);
                     match self.rules.get(id) {
-                        Rule::NotAReturn => return None,
+                        Rule::NotAReturn { .. } => return self.probes_at(address),
                         Rule::Root { trampoline: true }
                         | Rule::General(General { signal: true, .. }) => frame.exact = true,
                         _ => {}
                     }
-                    Place::Rule(id)
+                    Place::File(id)
                 }
-                Code::Jit => Place::Jit,
+                Code::Jit => {
+                    let frame = Frame { address, ..*frame };
+                    Place::Jit(self.rules.generated(self.machine, self.snapshot, frame))
+                }
                 Code::Missing => Place::Missing,
-                Code::Unmapped => continue,
+                Code::Probes => Place::Probes,
+                Code::Unmapped => match self.probes_at(address) {
+                    Some(place) => place,
+                    None => continue,
+                },
             };
             frame.address = address;
             return Some(place);
@@ -207,85 +198,26 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
         None
     }
 
+    /// The trampoline of return probes is the first byte of its page, so no call precedes it.
+    #[cold]
+    fn probes_at(&mut self, address: u64) -> Option<Place> {
+        matches!((self.code_at)(address), Code::Probes).then_some(Place::Probes)
+    }
+
     #[inline]
     fn push(&mut self, frame: Frame, sp: Option<u64>, slot: Option<NonZeroU64>, place: Place) {
-        let rule = match place {
-            Place::Rule(id) => Some(id),
-            Place::Jit | Place::Missing => None,
-        };
         self.steps.push(Step {
             frame,
             sp,
             slot,
-            rule,
+            place,
         });
     }
 
     fn rule(&self, place: Place) -> Option<&Rule> {
         match place {
-            Place::Rule(id) => Some(self.rules.get(id)),
-            Place::Jit | Place::Missing => None,
-        }
-    }
-
-    /// Goes on with the kernel's frame-pointer walk, for as long as each function keeps a frame record.
-    pub fn follow_kernel_chain(mut self) -> StopReason {
-        let mut place = self.place;
-        let Some((fp, joint)) = self.chain_joint() else {
-            return StackExhausted;
-        };
-        // The first caller is the only one whose stack pointer follows from what is known.
-        let mut sp = Some(fp.wrapping_add(16));
-        if let Some(Rule::Plain(rule)) = self.rule(place) {
-            sp = self.cfa(rule).ok();
-            if sp
-                .zip(rule.record_slot())
-                .is_none_or(|(cfa, slot)| add(cfa, slot) != fp)
-            {
-                return StackExhausted;
-            }
-        }
-        for address in self.snapshot.kernel_chain.iter().skip(joint) {
-            let mut frame = Frame::returning(address);
-            if !self.keeps_record(place) {
-                break;
-            }
-            let Some(caller) = self.locate(&mut frame) else {
-                break;
-            };
-            place = caller;
-            self.push(frame, sp.take(), None, place);
-        }
-        match self.rule(place) {
-            Some(Rule::Root { .. }) => Complete,
-            _ => StackExhausted,
-        }
-    }
-
-    /// The current frame pointer and the index in the kernel's chain of the return address beside it,
-    /// if repeating the kernel's walk in the copy gives the kernel's frames and arrives there.
-    fn chain_joint(&self) -> Option<(u64, usize)> {
-        let (target, chain) = (self.at.fp?, self.snapshot.kernel_chain);
-        let mut fp = self.machine.sampled(self.snapshot, self.machine.fp)?;
-        for (index, address) in chain.iter().enumerate().skip(1) {
-            if fp == target {
-                return Some((fp, index));
-            }
-            let copied = self.stack.word(fp.wrapping_add(8))?;
-            if self.machine.strip(copied) != self.machine.strip(address) {
-                return None;
-            }
-            fp = self.stack.word(fp)?;
-        }
-        None
-    }
-
-    fn keeps_record(&self, place: Place) -> bool {
-        match self.rule(place) {
-            Some(Rule::Plain(rule)) => rule.has_record,
-            Some(Rule::Undescribed { framed, .. }) => *framed,
-            Some(rule) => *rule == Rule::StackSwitch,
-            None => matches!(place, Place::Jit),
+            Place::File(id) | Place::Jit(Some(id)) => Some(self.rules.get(id)),
+            Place::Jit(None) | Place::Probes | Place::Missing => None,
         }
     }
 }
@@ -299,6 +231,19 @@ impl Frame {
         Self {
             address,
             exact: false,
+        }
+    }
+}
+
+impl Cursor {
+    fn returning(address: u64, sp: u64, fp: Option<u64>) -> Self {
+        Self {
+            frame: Frame::returning(address),
+            sp,
+            slot: None,
+            sp_is_bound: false,
+            fp,
+            link: None,
         }
     }
 }

@@ -17,8 +17,8 @@ use rustc_hash::FxHashSet;
 use super::options::{Options, Switch};
 use super::{Error, Notify};
 use crate::format::{
-    BuildIdEntry, Endian, EventTable, Features, Header, Note, RawRecord, Record, SampleId, Writer,
-    record_kind,
+    BuildIdEntry, Endian, EventTable, Features, Header, Note, RawRecord, Record, SampleId, Setup,
+    Writer, record_kind,
 };
 use compress::Compressor;
 use file::{Claim, RecordingFile};
@@ -114,6 +114,8 @@ pub struct Written {
     pub path: PathBuf,
     pub bytes: u64,
     pub samples: u64,
+    /// Of the first sample and the last.
+    pub times: Option<(u64, u64)>,
     /// The limit on size ended the recording.
     pub is_full: bool,
 }
@@ -133,6 +135,7 @@ pub struct Output {
     begun: Instant,
     pieces: VecDeque<PathBuf>,
     options: Options,
+    setup: Setup,
     notify: Notify,
     /// Its bytes leave out the present file.
     written: Written,
@@ -144,6 +147,7 @@ impl Output {
         features: Features,
         cpus: usize,
         options: &Options,
+        setup: Setup,
         notify: Notify,
     ) -> Result<Self, Error> {
         let (sink, path) = match reservation {
@@ -165,6 +169,7 @@ impl Output {
             begun: Instant::now(),
             pieces: VecDeque::new(),
             options: options.clone(),
+            setup,
             notify,
             written: Written {
                 path,
@@ -194,6 +199,7 @@ impl Output {
             Header::encode_pipe(&self.events, &self.features, header).map_err(io::Error::other)?;
         }
         put(&Record::Note(Note::Begin), &mut self.preamble);
+        put(&Record::Note(Note::Setup(self.setup)), &mut self.preamble);
         if self.options.off_cpu {
             put(&Record::Note(Note::OffCpu), &mut self.preamble);
         }
@@ -258,8 +264,10 @@ impl Output {
         let time = SampleId::peek_sample(record, &self.events[event].attr)
             .ok()?
             .time;
-        let (first, last) = self.features.sample_times.unwrap_or((time, time));
-        self.features.sample_times = Some((first.min(time), last.max(time)));
+        for times in [&mut self.features.sample_times, &mut self.written.times] {
+            let (first, last) = times.unwrap_or((time, time));
+            *times = Some((first.min(time), last.max(time)));
+        }
         self.written.samples += 1;
         Some(())
     }
