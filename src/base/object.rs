@@ -1,4 +1,4 @@
-use super::{Identity, Name, handle};
+use super::{Identity, JitImage, Name, handle};
 
 handle! {
     /// An [`ObjectKey`] in a recording's table of objects.
@@ -34,26 +34,10 @@ pub enum ObjectKind {
     /// One function that the kernel generated and named `path`, such as a BPF program.
     /// Offsets are run-time addresses.
     Generated { start: u64, len: u64 },
-    /// The anonymous executable memory of one process. Offsets are run-time addresses.
-    Jit {
-        pid: u32,
-        /// The base name of the process's executable; empty if unknown.
-        program: Name,
-        /// Its perf map file, if the recorder kept one. Otherwise `path` is where to look.
-        map: Option<JitFile>,
-        /// The jitdump that it mapped.
-        dump: Option<JitFile>,
-    },
+    /// The anonymous executable memory of one process image. Offsets are run-time addresses.
+    Jit(Box<JitImage>),
     /// Memory with no code that can be named, or no mapping at all. Offsets are run-time addresses.
     Unknown,
-}
-
-/// A file in which a JIT runtime names its code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct JitFile {
-    pub path: Name,
-    /// Set when the recorder put a copy in the cache.
-    pub identity: Option<Identity>,
 }
 
 impl ObjectKey {
@@ -75,7 +59,7 @@ impl ObjectKey {
                 let name: Vec<u8> = [b'['].into_iter().chain(stem).chain([b']']).collect();
                 name.as_slice().into()
             }
-            ObjectKind::Jit { pid, .. } => format!("[JIT] tid {pid}").into(),
+            ObjectKind::Jit(ref image) => format!("[JIT] tid {}", image.pid).into(),
             _ => base.into(),
         }
     }

@@ -37,7 +37,7 @@ pub enum EntryKind {
     Dwp,
     Vdso,
     Kallsyms,
-    /// A perf map file or a jitdump.
+    /// A perf map file or a jitdump that version 1 of the recorder kept.
     Jit,
     /// A file that one recording gives no identity, under an id made from that recording.
     Unidentified,
@@ -221,14 +221,6 @@ impl Cache {
                 copy.write_all(bytes).map(|()| true)
             })?;
         }
-        Ok(identity)
-    }
-
-    /// Keeps a perf map file or a jitdump as it is now, and returns the identity of the copy.
-    pub fn add_jit(&self, name: &Path, file: &File) -> Result<Identity, CacheError> {
-        let contents = Contents::map(file).map_err(|cause| self.error(cause))?;
-        let identity = content_identity(&contents);
-        self.add_bytes(name, identity, EntryKind::Jit, &contents)?;
         Ok(identity)
     }
 

@@ -56,9 +56,14 @@ impl Timeline {
 
     pub(crate) const MAX_RANGES: usize = 1 << 30;
 
+    /// How many starts and ends of ranges lie at or below `address`.
+    pub(crate) fn span_of(&self, address: u64) -> usize {
+        self.bounds.partition_point(|&bound| bound <= address)
+    }
+
     /// Lists that together hold each range that contains `address`.
     fn lists(&self, address: u64) -> impl Iterator<Item = &[u32]> {
-        let after = self.bounds.partition_point(|&bound| bound <= address);
+        let after = self.span_of(address);
         let levels = self.levels.iter().enumerate();
         levels.filter_map(move |(height, level)| {
             let node = after.checked_sub(1)? >> height;

@@ -14,7 +14,7 @@ pub enum Note {
     Begin,
     /// The last record. `Begin` without `End` means that the recorder was killed or still runs.
     End,
-    /// The cache holds a copy of a process's JIT file. A later note replaces an earlier one.
+    /// The cache holds a copy of a process's JIT file. Only version 1 wrote it. A later note replaces an earlier one.
     JitFile {
         pid: u32,
         dump: bool,
@@ -40,6 +40,21 @@ pub enum Note {
     /// The switch records are there to show waiting time.
     OffCpu,
     Setup(Setup),
+    /// The program that `pid` runs as this file begins was started at `time`.
+    Started {
+        pid: u32,
+        time: u64,
+    },
+    /// More of the records that name the generated code of the image that `pid` began at `started`.
+    JitRecords {
+        pid: u32,
+        started: u64,
+        /// They are from its jitdump, not from its perf map file.
+        dump: bool,
+        bytes: Name,
+    },
+    /// Some generated code is named only after its samples.
+    JitRecordsFollow,
 }
 
 /// What the recorder had to work with, which the attrs do not show.
@@ -65,6 +80,9 @@ pub enum Reach {
 }
 
 impl Note {
+    /// The most that one [`Note::JitRecords`] holds.
+    pub const MAX_JIT_BYTES: usize = 60 << 10;
+
     /// `None` for a real EVENT_TYPE record, or a note of a later version.
     pub(super) fn decode(r: &mut Reader) -> Result<Option<Self>, Malformed> {
         if r.take(MAGIC.len()) != Ok(MAGIC) {
@@ -112,6 +130,20 @@ impl Note {
                 },
                 is_at_locked_limit: r.u8()? != 0,
             }),
+            10 => Self::Started {
+                pid,
+                time: r.u64()?,
+            },
+            11 | 12 => {
+                let (started, len) = (r.u64()?, r.u32()?);
+                Self::JitRecords {
+                    pid,
+                    started,
+                    dump: tag == 12,
+                    bytes: r.take(len as usize)?.into(),
+                }
+            }
+            13 => Self::JitRecordsFollow,
             _ => return Ok(None),
         }))
     }
@@ -144,6 +176,16 @@ impl Note {
                 .u64(*time)
                 .u32(arguments.len() as u32)
                 .bytes(arguments),
+            Self::Started { pid, time } => w.u32(10).u32(*pid).u64(*time),
+            Self::JitRecords {
+                pid,
+                started,
+                dump,
+                bytes,
+            } => (w.u32(11 + u32::from(*dump)).u32(*pid).u64(*started))
+                .u32(bytes.len() as u32)
+                .bytes(bytes),
+            Self::JitRecordsFollow => w.u32(13).u32(0),
             Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
             Self::Hashed { stand_in, hash } => w
                 .u32(7)

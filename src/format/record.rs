@@ -373,12 +373,41 @@ impl Task {
     }
 }
 
+/// A runtime announces its jitdump by mapping it.
+pub(crate) fn is_jitdump(path: &[u8]) -> bool {
+    let base_name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    base_name.starts_with(b"jit-") && base_name.ends_with(b".dump")
+}
+
 impl<'a> Mmap<'a> {
     pub fn identity(&self) -> Option<Identity> {
         match self.extended?.file {
             FileId::Identity(identity) => Some(identity),
             FileId::Inode { .. } => None,
         }
+    }
+
+    /// Whether no file on a disk is behind it.
+    pub fn is_anonymous(&self) -> bool {
+        let prefixes = [
+            "//anon",
+            "/dev/zero",
+            "/anon_hugepage",
+            "/SYSV",
+            "[stack",
+            "[heap]",
+            "[anon",
+        ];
+        (prefixes.iter()).any(|prefix| self.path.starts_with(prefix.as_bytes()))
+    }
+
+    pub fn holds_generated_code(&self) -> bool {
+        let may_execute = |extension: MmapExtension| extension.prot & libc::PROT_EXEC as u32 != 0;
+        self.extended.map_or(!self.data, may_execute) && self.is_anonymous()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        (self.extended).is_some_and(|extension| extension.flags & libc::MAP_SHARED as u32 != 0)
     }
 
     fn decode(raw: RawRecord<'a>) -> Result<Self, Malformed> {

@@ -12,7 +12,7 @@ use crate::binary::{Store, StoreOptions};
 use crate::format::tracing::{EventFormat, TracingData};
 use crate::format::{Attr, event_kind};
 use crate::session::{self, Moment, Recording, Session, Window};
-use crate::symbols::{Detail, JitHistory, Place, Resolver};
+use crate::symbols::{Detail, JitNames, Place, Resolver};
 use crate::unwind::UnwindTable;
 
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ pub struct Reader {
 #[derive(Default)]
 struct LazyTables {
     unwind: OnceLock<Option<Arc<UnwindTable>>>,
-    jit: OnceLock<Option<Arc<JitHistory>>>,
+    jit: OnceLock<Option<Box<JitNames>>>,
     spans: SpanLocations,
 }
 
@@ -212,11 +212,12 @@ impl Reader {
     }
 
     #[inline]
-    pub(super) fn jit_history(&self, object: ObjectId) -> Option<&JitHistory> {
-        self.lazy[object.index()]
-            .jit
-            .get_or_init(|| self.resolver().jit_history(self.key(object)))
-            .as_deref()
+    pub(super) fn jit_epochs(&self, object: ObjectId) -> Option<&JitNames> {
+        let ObjectKind::Jit(image) = &self.key(object).kind else {
+            return None;
+        };
+        let read = || self.resolver().jit_epochs(image).map(Box::new);
+        self.lazy[object.index()].jit.get_or_init(read).as_deref()
     }
 
     #[inline]

@@ -273,7 +273,9 @@ impl<'a> Walker<'a> {
                         None => unwind::Code::Missing,
                     }
                 }
-                _ => unwind::Code::without_file(reader.key(last.object)),
+                _ => unwind::Code::without_file(reader.key(last.object), |image| {
+                    unwind::keeps_frame_pointers(&image.program, &[])
+                }),
             }
         };
         let mut frames = std::mem::take(&mut self.cache.unwound);
@@ -329,10 +331,9 @@ impl<'a> Walker<'a> {
         let (object, offset, mut epoch) = (mapping.object, mapping.offset_of(address), 0);
         // Of user mappings, only JIT memory and fixed-address programs have no bias.
         if mapping.bias == 0
-            && matches!(self.reader.key(object).kind, ObjectKind::Jit { .. })
-            && let Some(history) = self.reader.jit_history(object)
+            && let Some(names) = self.reader.jit_epochs(object)
         {
-            (epoch, self.met_jit) = (history.epoch(probe, self.time), true);
+            (epoch, self.met_jit) = (names.epoch(probe, self.time), true);
         }
         Location {
             object,

@@ -50,9 +50,9 @@ impl Advice {
         let mut advice = Self::new(recording.tally.setup, attrs);
         let own_arguments = recording.features.command_line.iter();
         for object in timeline.objects.ids() {
-            if let ObjectKind::Jit { pid, program, .. } = timeline.objects.key(object).kind {
-                let arguments = timeline.command_lines_of(pid).chain(own_arguments.clone());
-                advice.note_runtime(&program, arguments);
+            if let ObjectKind::Jit(image) = timeline.objects.key(object).kind {
+                let arguments = timeline.command_lines_of(image.pid);
+                advice.note_runtime(&image.program, arguments.chain(own_arguments.clone()));
             }
         }
         advice

@@ -10,6 +10,7 @@ mod file;
 mod framer;
 mod history;
 mod items;
+mod jit_images;
 mod objects;
 mod recording;
 mod scanner;

@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::address_space::Mapping;
+use super::jit_images::{ImageId, JitImages, map_path};
 use crate::base::{
-    Arch, BuildId, CpuMode, Identity, Interner, JitFile, Name, ObjectId, ObjectKey, ObjectKind,
+    Arch, BuildId, CpuMode, Identity, Interner, JitImage, Name, ObjectId, ObjectKey, ObjectKind,
 };
 use crate::format::{BuildIdEntry, FileId, Mmap};
 
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
-const PROT_EXEC: u32 = 4;
 
 /// Objects as their mappings describe them. What other records add is joined in by [`Objects::key`],
 /// because a pipe may bring it before or after the mapping.
@@ -24,9 +24,7 @@ pub struct Objects {
     /// The content hash of each file that was mapped under a stand-in.
     pub(super) hashes: FxHashMap<BuildId, BuildId>,
     kernel: Option<(Name, BuildId)>,
-    pub(super) jit_programs: FxHashMap<u32, ObjectId>,
-    jit_maps: FxHashMap<u32, JitFile>,
-    jit_dumps: FxHashMap<u32, JitFile>,
+    pub(super) jit: JitImages,
 }
 
 impl Default for Objects {
@@ -43,9 +41,7 @@ impl Default for Objects {
             inodes: FxHashMap::default(),
             hashes: FxHashMap::default(),
             kernel: None,
-            jit_programs: FxHashMap::default(),
-            jit_maps: FxHashMap::default(),
-            jit_dumps: FxHashMap::default(),
+            jit: JitImages::default(),
         }
     }
 }
@@ -77,23 +73,8 @@ impl Objects {
                 key.path = path.clone();
                 *id
             }),
-            ObjectKind::Jit {
-                pid,
-                program,
-                map,
-                dump,
-            } => {
-                let executable = self
-                    .jit_programs
-                    .get(pid)
-                    .map(|id| &self.mapped[id.index()]);
-                *program = executable
-                    .map(|key| key.path.base_name().into())
-                    .unwrap_or_default();
-                (*map, *dump) = (
-                    self.jit_maps.get(pid).cloned(),
-                    self.jit_dumps.get(pid).cloned(),
-                );
+            ObjectKind::Jit(image) => {
+                **image = self.jit.describe((image.pid, image.started));
                 None
             }
             ObjectKind::Unknown | ObjectKind::Generated { .. } => None,
@@ -122,14 +103,18 @@ impl Objects {
         }
     }
 
-    /// Notes that the cache holds a copy of a process's perf map or jitdump.
-    pub fn keep_jit_file(&mut self, pid: u32, dump: bool, file: JitFile) {
-        if dump {
-            &mut self.jit_dumps
-        } else {
-            &mut self.jit_maps
-        }
-        .insert(pid, file);
+    /// The object that stands for all of an image's generated code.
+    pub(super) fn generated_by(&mut self, (pid, started): ImageId) -> ObjectId {
+        let image = JitImage {
+            pid,
+            started,
+            ..JitImage::default()
+        };
+        self.intern(ObjectKey {
+            path: map_path(pid),
+            identity: None,
+            kind: ObjectKind::Jit(Box::new(image)),
+        })
     }
 
     pub(super) fn intern(&mut self, key: ObjectKey) -> ObjectId {
@@ -137,37 +122,12 @@ impl Objects {
     }
 
     pub(super) fn user_mapping(&mut self, map: &Mmap) -> Mapping {
-        let starts =
-            |prefixes: &[&str]| prefixes.iter().any(|p| map.path.starts_with(p.as_bytes()));
-        let executable = map
-            .extended
-            .map_or(!map.data, |extension| extension.prot & PROT_EXEC != 0);
-        let anonymous = starts(&[
-            "//anon",
-            "/dev/zero",
-            "/anon_hugepage",
-            "/SYSV",
-            "[stack",
-            "[heap]",
-            "[anon",
-        ]);
         // A 32-bit process has a vdso of its own, whose names are not those of the recorded one.
         let compat = self.arch != Arch::Other && map.start >> 32 == 0 && map.identity().is_none();
-        let mut path = Name::from(map.path);
-        let (kind, bias) = if anonymous && executable {
-            path = format!("/tmp/perf-{}.map", map.pid).into();
-            (
-                ObjectKind::Jit {
-                    pid: map.pid,
-                    program: Name::default(),
-                    map: None,
-                    dump: None,
-                },
-                0,
-            )
-        } else if map.path == b"[vdso]" && !compat {
+        let path = Name::from(map.path);
+        let (kind, bias) = if map.path == b"[vdso]" && !compat {
             (ObjectKind::Vdso, map.start.wrapping_neg())
-        } else if anonymous || starts(&["[", "//"]) {
+        } else if map.is_anonymous() || map.path.starts_with(b"[") || map.path.starts_with(b"//") {
             (ObjectKind::Unknown, 0)
         } else {
             (self.file(map, &path), map.pgoff.wrapping_sub(map.start))
@@ -186,12 +146,6 @@ impl Objects {
     }
 
     fn file(&mut self, map: &Mmap, path: &Name) -> ObjectKind {
-        if path.base_name().starts_with(b"jit-") && path.ends_with(b".dump") {
-            self.jit_dumps.entry(map.pid).or_insert_with(|| JitFile {
-                path: path.clone(),
-                identity: None,
-            });
-        }
         let inode = match map.extended.map(|extension| extension.file) {
             Some(FileId::Inode {
                 inode: inode @ 1..,

@@ -346,6 +346,10 @@ impl Scanner {
             }
             Record::Note(Note::Begin) => tally.unfinished = true,
             Record::Note(Note::Setup(setup)) => tally.setup = Some(setup),
+            // A pipe may be live, so its samples cannot wait.
+            Record::Note(Note::JitRecordsFollow) => {
+                self.holds_all |= self.recording.file_header.is_some()
+            }
             Record::Note(Note::OffCpu) => tally.off_cpu = true,
             Record::Note(Note::Stopped { time }) => tally.stops.push(time),
             Record::Note(Note::End) => tally.unfinished = false,

@@ -1,14 +1,16 @@
 //! Who was running, and what was mapped, at any moment.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::{AddressSpace, Mapping};
 use super::history::{History, Moment, Span};
+use super::jit_images::Image;
 use super::objects::Objects;
-use crate::base::{Arch, CpuMode, JitFile, Name, ObjectId, ObjectKey, ObjectKind};
-use crate::format::{Note, Record, SampleId, Task};
+use crate::base::{Arch, CpuMode, Name, ObjectId, ObjectKey, ObjectKind};
+use crate::format::{Note, Record, SampleId, Task, is_jitdump};
 
 /// An exec maps the program, its interpreter and the vdso, each in a few pieces at most.
 const MAPPINGS_IN_EXEC: u8 = 8;
@@ -21,6 +23,12 @@ pub enum Change {
     Map {
         pid: u32,
         mapping: Mapping,
+    },
+    /// Executable memory without a file. Its object depends on which image has the pid by then.
+    MapGenerated {
+        pid: u32,
+        addresses: Range<u64>,
+        is_shared: bool,
     },
     KernelImage(Mapping),
     /// A module or generated code, which wins over an image that claims the same addresses.
@@ -56,6 +64,7 @@ struct Process {
     started: u64,
     /// The first file that it mapped.
     program: Option<ObjectId>,
+    has_generated_code: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,9 +78,13 @@ pub struct Timeline {
     pub objects: Objects,
     threads: FxHashMap<u32, History<Thread>>,
     processes: FxHashMap<u32, History<Process>>,
+    /// The threads of each process that have not exited.
+    living: FxHashMap<u32, FxHashSet<u32>>,
     kernel: History<Kernel>,
     command_lines: FxHashMap<u32, BTreeMap<u64, Name>>,
     cgroups: FxHashMap<u64, Name>,
+    /// When the programs started that ran before this file of a longer recording.
+    earlier_starts: FxHashMap<u32, u64>,
 }
 
 /// One thread's world for as long as it does not change.
@@ -102,6 +115,11 @@ impl Timeline {
                             ObjectKind::Kernel { .. } => Change::KernelImage(mapping),
                             _ => Change::KernelExtra(mapping),
                         }
+                    }),
+                    _ if map.holds_generated_code() => Some(Change::MapGenerated {
+                        pid: map.pid,
+                        addresses: map.start..map.start.saturating_add(map.len),
+                        is_shared: map.is_shared(),
                     }),
                     _ => Some(Change::Map {
                         pid: map.pid,
@@ -161,13 +179,14 @@ impl Timeline {
                 dump,
                 ref path,
                 identity,
-            }) => {
-                let file = JitFile {
-                    path: path.clone(),
-                    identity: Some(identity),
-                };
-                self.objects.keep_jit_file(pid, dump, file);
-            }
+            }) => (self.objects.jit).note_cached(pid, dump, path.clone(), identity),
+            Record::Note(Note::JitRecords {
+                pid,
+                started,
+                dump,
+                ref bytes,
+            }) => self.objects.jit.append((pid, started), dump, bytes),
+            Record::Note(Note::Started { pid, time }) => _ = self.earlier_starts.insert(pid, time),
             Record::Note(Note::CommandLine {
                 pid,
                 time,
@@ -187,6 +206,11 @@ impl Timeline {
     pub fn apply(&mut self, moment: Moment, change: Change) {
         match change {
             Change::Map { pid, mapping } => self.map(moment, pid, mapping),
+            Change::MapGenerated {
+                pid,
+                addresses,
+                is_shared,
+            } => self.map_generated(moment, pid, addresses, is_shared),
             Change::KernelImage(mapping) => {
                 let kernel = self.kernel.latest().cloned().unwrap_or_default();
                 self.kernel.push(
@@ -209,7 +233,14 @@ impl Timeline {
                 exec,
             } => {
                 self.rename(moment, pid, tid, comm);
+                let living = self.living.entry(pid).or_default();
+                // A thread that execs takes the pid as its tid, and its old one never exits.
                 if exec {
+                    living.clear();
+                }
+                living.insert(tid);
+                if exec {
+                    self.end_image(pid, moment);
                     let history = self.processes.entry(pid).or_default();
                     let before_exec = history
                         .latest()
@@ -225,22 +256,99 @@ impl Timeline {
                 }
             }
             Change::Fork { task, synthesized } => self.fork(moment, task, synthesized),
-            // A thread is still sampled on its way out, so it keeps its name.
-            Change::Exit(task) => {
-                if let Some(thread) = self
-                    .threads
-                    .get_mut(&task.tid)
-                    .and_then(History::latest_mut)
-                {
-                    thread.exited = Some(moment);
-                }
+            Change::Exit(task) => self.exit(moment, task),
+        }
+    }
+
+    /// A thread is still sampled on its way out, so it keeps its name.
+    fn exit(&mut self, moment: Moment, task: Task) {
+        if let Some(thread) = self
+            .threads
+            .get_mut(&task.tid)
+            .and_then(History::latest_mut)
+        {
+            thread.exited = Some(moment);
+        }
+        if let Some(threads) = self.living.get_mut(&task.pid) {
+            threads.remove(&task.tid);
+            if !threads.is_empty() {
+                return;
+            }
+        }
+        self.living.remove(&task.pid);
+        self.end_image(task.pid, moment);
+    }
+
+    /// Whether no thread of a process is known to live.
+    pub fn has_exited(&self, pid: u32) -> bool {
+        !self.living.contains_key(&pid)
+    }
+
+    /// When the program that `pid` runs now started. Zero if that was before the recording.
+    pub fn started(&self, pid: u32) -> u64 {
+        match self.processes.get(&pid).and_then(History::latest) {
+            Some(process) => process.started,
+            None => self.earlier_starts.get(&pid).copied().unwrap_or(0),
+        }
+    }
+
+    /// The base name of the program that `pid` runs now.
+    pub fn program(&self, pid: u32) -> Option<&[u8]> {
+        let program = self.processes.get(&pid)?.latest()?.program?;
+        Some(self.objects.mapped_key(program).path.base_name())
+    }
+
+    fn end_image(&mut self, pid: u32, moment: Moment) {
+        let id = (pid, self.started(pid));
+        if let Some(image) = self.objects.jit.get_mut(id) {
+            image.ended = Some(moment.time);
+        }
+    }
+
+    fn map_generated(&mut self, moment: Moment, pid: u32, addresses: Range<u64>, is_shared: bool) {
+        let id = (pid, self.started(pid));
+        let program = Name::from(self.program(pid).unwrap_or_default());
+        self.objects.jit.mark_writer(id);
+        let image = self.objects.jit.add(id);
+        image.program = program;
+        if is_shared && !image.shared.contains(&addresses) {
+            image.shared.push(addresses.clone());
+        }
+        let mapping = Mapping {
+            start: addresses.start,
+            end: addresses.end,
+            object: self.objects.generated_by(id),
+            bias: 0,
+        };
+        self.map(moment, pid, mapping);
+    }
+
+    /// Gives a new process's generated code an object of its own, since it now goes its own way.
+    fn inherit_generated_code(&mut self, child: &mut Process, task: Task) {
+        let (id, parent) = (
+            (task.pid, child.started),
+            (task.ppid, self.started(task.ppid)),
+        );
+        let inherited = self.objects.jit.add(parent);
+        *self.objects.jit.add(id) = Image {
+            program: inherited.program.clone(),
+            shared: inherited.shared.clone(),
+            parent: Some(parent),
+            ..Image::default()
+        };
+        let object = self.objects.generated_by(id);
+        for mapping in child.space.mappings() {
+            if let ObjectKind::Jit(_) = self.objects.kind(mapping.object) {
+                child.space.insert(Mapping { object, ..mapping });
             }
         }
     }
 
     fn map(&mut self, moment: Moment, pid: u32, mapping: Mapping) {
+        let started = self.started(pid);
         let history = self.processes.entry(pid).or_default();
         let mut process = history.latest().cloned().unwrap_or_default();
+        process.started = started;
         let known = process.space.find(mapping.start);
         // JITs announce the same memory again whenever they change its protection.
         if known.is_some_and(|known| {
@@ -253,11 +361,13 @@ impl Timeline {
             return;
         }
         process.space.insert(mapping);
-        match (self.objects.kind(mapping.object), process.program) {
-            (ObjectKind::File { .. }, None) => process.program = Some(mapping.object),
-            (ObjectKind::Jit { .. }, Some(program)) => {
-                _ = self.objects.jit_programs.insert(pid, program)
+        let key = self.objects.mapped_key(mapping.object);
+        match key.kind {
+            ObjectKind::File { .. } if is_jitdump(&key.path) => {
+                self.objects.jit.add((pid, started)).dump = Some(key.path.clone());
             }
+            ObjectKind::File { .. } => _ = process.program.get_or_insert(mapping.object),
+            ObjectKind::Jit(_) => process.has_generated_code = true,
             _ => {}
         }
         let exec_is_done = *self.objects.kind(mapping.object) == ObjectKind::Vdso;
@@ -289,6 +399,7 @@ impl Timeline {
     }
 
     fn fork(&mut self, moment: Moment, task: Task, synthesized: bool) {
+        self.living.entry(task.pid).or_default().insert(task.tid);
         let parent = self.threads.get(&task.ptid).and_then(History::latest);
         let comm = match parent.filter(|parent| parent.pid == task.ppid) {
             Some(parent) => parent.comm.clone(),
@@ -307,11 +418,14 @@ impl Timeline {
         if task.pid != task.ppid && task.pid == task.tid {
             let parent = self.processes.get(&task.ppid).and_then(History::latest);
             let inherited = parent.filter(|_| !synthesized).cloned().unwrap_or_default();
-            let child = Process {
+            let mut child = Process {
                 before_exec: None,
                 started: moment.time,
                 ..inherited
             };
+            if child.has_generated_code {
+                self.inherit_generated_code(&mut child, task);
+            }
             self.processes
                 .entry(task.pid)
                 .or_default()
@@ -398,11 +512,13 @@ impl Timeline {
             exited.is_none_or(|exited| exited >= moment)
         });
         let threads = self.threads.values().filter_map(History::latest);
-        let alive: rustc_hash::FxHashSet<u32> = threads.map(|thread| thread.pid).collect();
+        let alive: FxHashSet<u32> = threads.map(|thread| thread.pid).collect();
         self.processes.retain(|pid, history| {
             history.forget_before(moment);
             alive.contains(pid)
         });
+        self.living.retain(|pid, _| alive.contains(pid));
+        self.earlier_starts.retain(|pid, _| alive.contains(pid));
         self.command_lines.retain(|pid, _| alive.contains(pid));
         self.kernel.forget_before(moment);
     }

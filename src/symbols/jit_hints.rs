@@ -47,8 +47,13 @@ pub(super) fn for_no_map(program: &[u8]) -> &'static str {
 pub(super) fn for_partial_map(program: &[u8]) -> String {
     let why = match program {
         b"java" => "; it lists only the code that was live when it was written",
-        [b'n', b'o', b'd', b'e', ..] => "; --perf-basic-prof, without -only-functions, lists all",
+        [b'n', b'o', b'd', b'e', ..] => {
+            "; run node with --perf-prof, whose jitdump has all code and its times"
+        }
         _ => "",
     };
-    format!("its perf map file does not list these addresses{why}")
+    format!(
+        "its perf map file does not list these addresses, or gives them to several functions at \
+         times that cannot be told apart{why}"
+    )
 }

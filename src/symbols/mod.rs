@@ -18,6 +18,7 @@ mod table;
 
 pub use crate::binary::JitHistory;
 pub use demangle::demangle;
+pub use jit::JitNames;
 pub use needs::needed_files;
 
 pub use resolved::{Detail, Frame, Place, Resolved, SourceLine, Symbol, SymbolKind};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::dwarf::split_files;
-use crate::base::{BuildId, JitFile, ObjectKey, ObjectKind};
+use crate::base::{BuildId, JitImage, ObjectKey, ObjectKind};
 use crate::binary::{Binary, CacheFile, Contents, EntryKind, Store, Unavailable};
 
 /// An error means that the object has no names here either.
@@ -18,11 +18,7 @@ pub fn needed_files(store: &Store, key: &ObjectKey) -> Result<Vec<CacheFile>, Un
         ObjectKind::Vdso => needs.add_binary(EntryKind::Vdso),
         ObjectKind::Kernel { .. } => needs.add_kernel_side(store.kallsyms(key)),
         ObjectKind::Module { .. } => needs.add_kernel_side(store.module_kallsyms(key)),
-        ObjectKind::Jit { dump, .. } => {
-            let files = [JitFile::map_of(key)].into_iter().chain(dump.clone());
-            files.for_each(|file| needs.add_jit(&file));
-            Err(Unavailable::NoJitFile)
-        }
+        ObjectKind::Jit(image) => needs.add_jit(image),
         ObjectKind::Generated { .. } | ObjectKind::Unknown => Ok(()),
     };
     match needs.files.is_empty() {
@@ -99,15 +95,27 @@ impl Needs<'_> {
         Ok(())
     }
 
-    fn add_jit(&mut self, file: &JitFile) {
-        let (id, kind) = self.store.jit_entry(file);
-        let name = file.path.as_path().to_owned();
-        let bytes = self.store.jit_file(file).map(|bytes| Arc::new(bytes) as _);
-        self.files.extend(bytes.map(|bytes| CacheFile {
-            name,
-            id,
-            kind,
-            bytes,
-        }));
+    /// What the recording itself holds needs no file.
+    fn add_jit(&mut self, image: &JitImage) -> Result<(), Unavailable> {
+        let (lacks_map, lacks_dump) = (
+            image.recorded_map.is_empty(),
+            image.recorded_dump.is_empty(),
+        );
+        let maps = image.maps.iter().filter(|_| lacks_map);
+        for file in maps.chain(image.dumps.iter().filter(|_| lacks_dump)) {
+            let (id, kind) = self.store.jit_entry(file);
+            let name = file.path.as_path().to_owned();
+            let bytes = self.store.jit_file(file).map(|bytes| Arc::new(bytes) as _);
+            self.files.extend(bytes.map(|bytes| CacheFile {
+                name,
+                id,
+                kind,
+                bytes,
+            }));
+        }
+        match lacks_map && lacks_dump {
+            true => Err(Unavailable::NoJitFile),
+            false => Ok(()),
+        }
     }
 }

@@ -6,23 +6,18 @@ use super::answers::{Answers, Function};
 use super::elf::{ElfNames, Layout};
 use super::jit::JitNames;
 use super::kernel::Kallsyms;
-use super::{Detail, JitHistory, Place, Resolved, Spans};
-use crate::base::{Name, ObjectKey, ObjectKind};
+use super::{Detail, Place, Resolved, Spans};
+use crate::base::{JitImage, Name, ObjectKey, ObjectKind};
 use crate::binary::{Binary, Contents, Memo, Store, Unavailable};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ResolverOptions {
     pub demangle: bool,
-    /// Whether the recording's times are those of `CLOCK_MONOTONIC`, as a jitdump's are.
-    pub monotonic_clock: bool,
 }
 
 impl Default for ResolverOptions {
     fn default() -> Self {
-        Self {
-            demangle: true,
-            monotonic_clock: false,
-        }
+        Self { demangle: true }
     }
 }
 
@@ -42,7 +37,7 @@ enum Names {
     Elf(Arc<ElfNames>, Layout),
     /// With how far above the table's addresses the code ran.
     Kallsyms(Arc<Kallsyms>, u64),
-    Jit(Arc<JitNames>),
+    Jit(Box<JitImage>),
     Generated {
         start: u64,
         len: u64,
@@ -67,11 +62,9 @@ impl Resolver {
         &self.store
     }
 
-    /// What gives a JIT object's places their epochs. `None` if it has no jitdump on the
-    /// recording's clock; epoch zero then names only addresses that never held another function.
-    pub fn jit_history(&self, key: &ObjectKey) -> Option<Arc<JitHistory>> {
-        let dump = self.store.jit_dump(key)?;
-        (self.options.monotonic_clock && dump.is_monotonic()).then_some(dump)
+    /// What gives an image's places their epochs. `None` if no name depends on the time.
+    pub fn jit_epochs(&self, image: &JitImage) -> Option<JitNames> {
+        Some(JitNames::new(&self.store, image)).filter(JitNames::depends_on_time)
     }
 
     /// Any order of places gives the right answer; sorted ones give it sooner.
@@ -98,9 +91,10 @@ impl Resolver {
                     "kallsyms does not list these addresses".to_owned()
                 })
             }
-            Ok(Names::Jit(names)) => {
-                let answers = names.answer(store, key, places, detail);
-                answers.finish(demangle, || names.why_unnamed(key, places))
+            Ok(Names::Jit(image)) => {
+                let names = JitNames::new(store, &image);
+                let answers = names.answer(store, &image, places, detail);
+                answers.finish(demangle, || names.why_unnamed(&image, places))
             }
             Ok(Names::Generated { start, len }) => {
                 let function = Function::named(key.path.as_bytes(), start, len);
@@ -128,7 +122,7 @@ impl Resolver {
     }
 
     fn names(&self, key: &ObjectKey) -> Result<Names, String> {
-        self.objects.get(key, || match &key.kind {
+        let find = || match &key.kind {
             ObjectKind::File { .. } | ObjectKind::Vdso => {
                 let binary = self.store.open(key).map_err(|why| why.to_string())?;
                 Ok(Names::Elf(self.elf_names(key, binary), Layout::Segments))
@@ -140,11 +134,16 @@ impl Resolver {
                 self.module_names(key, start).map_err(|why| why.to_string())
             }
             &ObjectKind::Generated { start, len } => Ok(Names::Generated { start, len }),
-            ObjectKind::Jit { .. } => Ok(Names::Jit(Arc::new(JitNames::new(&self.store, key)))),
+            ObjectKind::Jit(image) => Ok(Names::Jit(image.clone())),
             ObjectKind::Unknown => Err("no known code was mapped there; if these are callers, \
                 record with --call-graph dwarf or build with frame pointers"
                 .to_owned()),
-        })
+        };
+        match key.kind {
+            // In a stream, its key changes with each new name.
+            ObjectKind::Jit(_) => find(),
+            _ => self.objects.get(key, find),
+        }
     }
 
     fn elf_names(&self, key: &ObjectKey, binary: Arc<Binary>) -> Arc<ElfNames> {

@@ -19,7 +19,7 @@ mod unwinder;
 mod walk;
 mod x86_64;
 
-use crate::base::{Arch, CpuMode, ObjectKey, ObjectKind};
+use crate::base::{Arch, CpuMode, JitImage, ObjectKey, ObjectKind};
 use crate::format::{Attr, Callchain, Sample, Words};
 
 pub use extent::Extent;
@@ -87,17 +87,35 @@ pub enum Code<'a> {
     /// A file that could not be found.
     Missing,
     /// Executable memory without a file.
-    Jit,
+    Jit {
+        /// See [`keeps_frame_pointers`].
+        is_framed: bool,
+    },
     /// The page in which the kernel runs probed instructions, and catches probed returns.
     Probes,
     Unmapped,
 }
 
+/// Whether all code that a runtime generates sets up a frame pointer before it calls.
+/// `arguments` are separated by NULs.
+pub fn keeps_frame_pointers(program: &[u8], arguments: &[u8]) -> bool {
+    let mut settings = arguments.rsplit(|&byte| byte == 0).filter_map(|argument| {
+        (argument.strip_prefix(b"-XX:")?).strip_suffix(b"PreserveFramePointer")
+    });
+    match program {
+        b"node" | b"nodejs" | b"deno" | b"dotnet" => true,
+        b"java" => settings.next() == Some(b"+"),
+        _ => false,
+    }
+}
+
 impl Code<'_> {
     /// What an object holds that is neither a file nor the vdso.
-    pub fn without_file(key: &ObjectKey) -> Self {
-        match key.kind {
-            ObjectKind::Jit { .. } => Self::Jit,
+    pub fn without_file(key: &ObjectKey, is_framed: impl FnOnce(&JitImage) -> bool) -> Self {
+        match &key.kind {
+            ObjectKind::Jit(image) => Self::Jit {
+                is_framed: is_framed(image),
+            },
             _ if *key.path == *b"[uprobes]" => Self::Probes,
             _ => Self::Unmapped,
         }

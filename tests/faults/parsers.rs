@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use reperf::analysis::{Direction, Field, HistOptions};
-use reperf::base::{Arch, JitFile, ObjectKey, ObjectKind};
+use reperf::base::{Arch, JitFile, JitImage, ObjectKey, ObjectKind};
 use reperf::binary::archive::Destination;
-use reperf::binary::{Binary, Cache, Store, StoreOptions};
+use reperf::binary::{Binary, Cache, RecordingClock, Store, StoreOptions};
 use reperf::events::Selection;
 use reperf::format::tracing::TracingData;
 use reperf::format::{Endian, Words};
@@ -145,15 +145,19 @@ fn key_of(kind: ObjectKind) -> ObjectKey {
 }
 
 fn resolver(options: StoreOptions) -> Resolver {
-    let clocked = ResolverOptions {
-        monotonic_clock: true,
-        ..ResolverOptions::default()
+    let clock = RecordingClock {
+        is_monotonic: true,
+        ..RecordingClock::default()
     };
-    Resolver::new(Arc::new(Store::new(options)), clocked)
+    let store = Store::new(StoreOptions { clock, ..options });
+    Resolver::new(Arc::new(store), ResolverOptions::default())
 }
 
 fn count_names(resolver: &Resolver, key: &ObjectKey, offsets: impl Iterator<Item = u64>) -> usize {
-    let history = resolver.jit_history(key);
+    let history = match &key.kind {
+        ObjectKind::Jit(image) => resolver.jit_epochs(image),
+        _ => None,
+    };
     let epoch = |offset| Some(history.as_ref()?.epoch(offset, offset % 64));
     let place = |offset| Place {
         offset,
@@ -247,19 +251,22 @@ pub fn cfi(bytes: &[u8], _: &Path) -> usize {
 }
 
 fn jit_key(dump: Option<JitFile>) -> ObjectKey {
-    key_of(ObjectKind::Jit {
-        pid: 1,
+    key_of(ObjectKind::Jit(Box::new(JitImage {
         program: "node".into(),
-        map: None,
-        dump,
-    })
+        maps: vec![JitFile {
+            path: INPUT.into(),
+            ..JitFile::default()
+        }],
+        dumps: Vec::from_iter(dump),
+        ..JitImage::default()
+    })))
 }
 
 pub fn jitdump(bytes: &[u8], dir: &Path) -> usize {
     save(bytes, dir);
     let dump = JitFile {
         path: INPUT.into(),
-        identity: None,
+        ..JitFile::default()
     };
     let words = bytes.windows(8).step_by(4).take(512);
     let offsets = words.map(|word| u64::from_le_bytes(word.try_into().unwrap()));

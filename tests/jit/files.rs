@@ -2,53 +2,54 @@
 
 use std::sync::Arc;
 
-use reperf::base::{JitFile, ObjectKey, ObjectKind};
-use reperf::binary::{Store, StoreOptions};
+use reperf::base::{JitFile, JitImage, ObjectKey, ObjectKind};
+use reperf::binary::{RecordingClock, Store, StoreOptions};
 use reperf::symbols::{Place, Resolver, ResolverOptions};
 
 use crate::names::damage::mutations;
 use crate::names::lookup::*;
 use crate::support::*;
 
-fn jit_key(scratch: &Scratch, program: &str, has_dump: bool) -> ObjectKey {
-    let path = scratch.path("jit-7.dump").as_path().into();
-    let dump = has_dump.then_some(JitFile {
-        path,
-        identity: None,
-    });
-    ObjectKey {
-        path: scratch.path("perf-7.map").as_path().into(),
-        identity: None,
-        kind: ObjectKind::Jit {
-            pid: 7,
-            program: program.into(),
-            map: None,
-            dump,
-        },
+fn image(scratch: &Scratch, program: &str, has_dump: bool) -> JitImage {
+    let file = |name| JitFile {
+        path: scratch.path(name).as_path().into(),
+        ..JitFile::default()
+    };
+    JitImage {
+        pid: 7,
+        program: program.into(),
+        maps: vec![file("perf-7.map")],
+        dumps: Vec::from_iter(has_dump.then(|| file("jit-7.dump"))),
+        ..JitImage::default()
     }
 }
 
-fn on_clock(scratch: &Scratch, monotonic_clock: bool) -> Resolver {
-    let cache_dir = Some(scratch.path(".debug"));
+fn jit_key(scratch: &Scratch, program: &str, has_dump: bool) -> ObjectKey {
+    ObjectKey {
+        path: "/tmp/perf-7.map".into(),
+        identity: None,
+        kind: ObjectKind::Jit(Box::new(image(scratch, program, has_dump))),
+    }
+}
+
+fn on_clock(scratch: &Scratch, is_monotonic: bool) -> Resolver {
     let store = Store::new(StoreOptions {
-        cache_dir,
+        cache_dir: Some(scratch.path(".debug")),
+        clock: RecordingClock {
+            is_monotonic,
+            ..Default::default()
+        },
         ..Default::default()
     });
-    Resolver::new(
-        Arc::new(store),
-        ResolverOptions {
-            monotonic_clock,
-            demangle: true,
-        },
-    )
+    Resolver::new(Arc::new(store), ResolverOptions::default())
 }
 
 #[test]
-fn map_lines_are_read_as_runtimes_write_them_and_later_ones_win() {
+fn map_lines_are_read_as_runtimes_write_them_and_must_agree() {
     let scratch = Scratch::new();
     scratch.write(
         "perf-7.map",
-        "\u{feff}1000 100 old\n\n0x1040 0X10 new one(int, int)\r\n\
+        "\u{feff}1000 100 old\n\n0x1040 0X10 new\n0x1100 0X10 one(int, int)\r\n1100 8 one(int, int)\n\
         2000 10\nnonsense\n  3000\t 1A\t  tabs \nffffffffffffffff ff top\n4000 0 empty\n5000 1",
     );
     let offsets = [
@@ -58,16 +59,7 @@ fn map_lines_are_read_as_runtimes_write_them_and_later_ones_win() {
         on_clock(&scratch, false).resolve(&jit_key(&scratch, "", false), &places(offsets), FULL);
     assert_eq!(
         spell(&resolved),
-        [
-            "old",
-            "new one(int, int)",
-            "old",
-            "?",
-            "?",
-            "tabs",
-            "?",
-            "?"
-        ]
+        ["old", "?", "old", "one(int, int)", "?", "tabs", "?", "?"]
     );
 }
 
@@ -148,7 +140,7 @@ fn dump(big_endian: bool, flags: u64) -> Vec<u8> {
 /// The names of `(address, time)` pairs, and why some have none.
 fn names_at(scratch: &Scratch, monotonic: bool, samples: &[(u64, u64)]) -> (Vec<String>, String) {
     let (resolver, key) = (on_clock(scratch, monotonic), jit_key(scratch, "node", true));
-    let history = resolver.jit_history(&key);
+    let history = resolver.jit_epochs(&image(scratch, "node", true));
     let place = |&(offset, time)| Place {
         offset,
         epoch: history.as_ref().map_or(0, |h| h.epoch(offset, time)),

@@ -1,4 +1,5 @@
 //! Code that runtimes generate.
 
 mod files;
+mod images;
 mod runtimes;

@@ -4,8 +4,9 @@ use crate::archive::assert_travels;
 use crate::names::recorded::{RECORD, passes_through, stacks};
 use crate::support::*;
 
-/// Deletes the JIT files of the process whose id is in `./pid`.
-const DELETE: &str = "rm -f jit-*.dump /tmp/perf-$(cat pid).map /tmp/jit-$(cat pid).dump";
+/// Deletes the JIT files of the processes whose ids are in `./pid`.
+pub const DELETE: &str =
+    "for pid in $(cat pid); do rm -f jit-$pid.dump /tmp/perf-$pid.map /tmp/jit-$pid.dump; done";
 
 /// Records `command` and checks that most stacks through `frames[0]` go on through the rest.
 #[track_caller]
@@ -32,7 +33,9 @@ const COUNTDOWN: &str = "0xff, 0xcf, 0x75, 0xfc, 0xc3"; // 1: dec %edi; jnz 1b; 
 #[cfg(target_arch = "aarch64")]
 const COUNTDOWN: &str = "0, 4, 0, 0x71, 0xe1, 0xff, 0xff, 0x54, 0xc0, 3, 0x5f, 0xd6"; // 1: subs w0, w0, 1; b.ne 1b; ret
 
-fn build_runtime(scratch: &Scratch) {
+const LOOP: &str = "./runtime pid list 0 'generated loop' run 0 loop 100";
+
+pub fn build_runtime(scratch: &Scratch) {
     scratch.ok(&format!(
         "cc -DCODE='{COUNTDOWN}' -o runtime \"$PROGRAMS/runtime.c\""
     ));
@@ -42,7 +45,7 @@ fn build_runtime(scratch: &Scratch) {
 fn names_survive_the_map_and_travel_in_an_archive() {
     let scratch = Scratch::new();
     build_runtime(&scratch);
-    scratch.ok(&format!("{RECORD} ./runtime > pid && {DELETE}"));
+    scratch.ok(&format!("{RECORD} {LOOP} && {DELETE}"));
     assert_travels(scratch, "generated loop", "true");
 }
 
@@ -51,7 +54,9 @@ fn names_survive_the_map_and_travel_in_an_archive() {
 fn the_map_of_a_recording_by_perf_travels_too() {
     let scratch = Scratch::new();
     build_runtime(&scratch);
-    scratch.ok("perf record -o perf.data -q -e cpu-clock:u ./runtime > pid");
+    scratch.ok(&format!(
+        "perf record -o perf.data -q -e cpu-clock:u {LOOP}"
+    ));
     assert_travels(scratch, "generated loop", DELETE);
 }
 

@@ -149,7 +149,7 @@ impl Program {
                 table,
                 offset: address - LOADED_AT,
             },
-            JIT => Code::Jit,
+            JIT => Code::Jit { is_framed: false },
             MISSING => Code::Missing,
             _ => Code::Unmapped,
         };

@@ -96,12 +96,14 @@ impl Image {
                 let bytes = module_code(&binary, &function.name());
                 from_file(&binary, bytes, function.start, Linking::Unlinked)
             }
-            ObjectKind::Jit { .. } => {
-                let dump = store.jit_dump(key).ok_or(NoCode::Generated)?;
+            ObjectKind::Jit(image) => {
+                let dump = store.jit_dump(image).ok_or(NoCode::Generated)?;
                 let mut epochs = dump
                     .epochs(function.start)
                     .filter(|&each| epoch == 0 || each == epoch);
-                let code = epochs.next().and_then(|epoch| dump.code(epoch));
+                let code = epochs
+                    .next()
+                    .and_then(|epoch| dump.code(function.start, epoch));
                 let code = code
                     .filter(|code| code.start == function.start)
                     .ok_or(NoCode::Generated)?;

@@ -10,8 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+pub use jit_files::RecordingClock;
+
 use super::debuginfod::{Artifact, Debuginfod};
-use super::{Binary, BinaryError, Cache, EntryKind, JitHistory, Memo, content_identity, kernel};
+use super::{
+    Binary, BinaryError, Cache, EntryKind, JitHistory, JitRefusal, Memo, PerfMap, content_identity,
+    kernel,
+};
 use crate::base::{BuildId, Identity, JitFile, Name, ObjectKey, ObjectKind};
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +34,7 @@ pub struct StoreOptions {
     pub os_release: Option<Name>,
     pub hostname: Option<Name>,
     pub recorded_at: Option<SystemTime>,
+    pub clock: RecordingClock,
     /// Tells this recording from others, so that an archive can bring those objects' files.
     pub fingerprint: Vec<u8>,
 }
@@ -83,6 +89,7 @@ pub struct Store {
     by_identity: Memo<(Identity, usize), Arc<Binary>>,
     pub(super) debug_files: Memo<ObjectKey, Option<Arc<Binary>>>,
     jit_dumps: Memo<JitFile, Option<Arc<JitHistory>>>,
+    perf_maps: Memo<JitFile, Result<Arc<PerfMap>, JitRefusal>>,
 }
 
 /// The keys that have one identity, and the least stripped of their files.
@@ -104,6 +111,7 @@ impl Store {
             by_identity: Memo::default(),
             debug_files: Memo::default(),
             jit_dumps: Memo::default(),
+            perf_maps: Memo::default(),
         }
     }
 

@@ -326,10 +326,10 @@ fn has_grown_jit_map(profile: &Profile, started: SystemTime) -> bool {
     let unnamed = leaves.filter(|&leaf| code.function_at(leaf).is_unnamed());
     let objects: FxHashSet<ObjectId> = unnamed.map(|leaf| code.location(leaf).object).collect();
     let has_grown = |key: &ObjectKey| {
-        let ObjectKind::Jit { dump, .. } = &key.kind else {
+        let ObjectKind::Jit(image) = &key.kind else {
             return false;
         };
-        let mut paths = dump.iter().map(|dump| &dump.path).chain([&key.path]);
+        let mut paths = image.dumps.iter().map(|dump| &dump.path).chain([&key.path]);
         paths.any(|path| {
             path.as_path()
                 .metadata()

@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::batch::{Batch, Entry};
+use super::jit::Occurrence;
 use super::losses::Losses;
 use super::options::BuildIds;
 use super::shared::Shared;
 use super::state::State;
 use super::worker::{Context, Hit, Work, Worker};
 use crate::format::{Record, SampleId, record_kind};
-use crate::session::{Change, Endings};
+use crate::session::{Change, Endings, Moment};
 use crate::sys::priority::raise_share;
 use crate::unwind::UnwindTable;
 
@@ -27,7 +28,8 @@ pub struct Crew {
     side_band: Vec<u8>,
     /// Mappings that count as hits without samples.
     mapped: Vec<Hit>,
-
+    /// What side-band has said of processes, for the sake of their generated code.
+    occurrences: Vec<(Moment, u32, Occurrence)>,
     pub losses: Losses,
 }
 
@@ -46,7 +48,7 @@ impl Crew {
             tables: Vec::new(),
             side_band: Vec::new(),
             mapped: Vec::new(),
-
+            occurrences: Vec::new(),
             losses: Losses::new(&shared.sources),
             shared,
         }
@@ -73,7 +75,7 @@ impl Crew {
             } else if let (Ok(record), Ok(id)) =
                 (Record::decode(raw), SampleId::decode_trailer(raw, attr))
             {
-                self.take_side_band(record, id, entry.event, state);
+                self.take_side_band(record, id, entry.event, moment, state);
             }
         }
         self.work(&shares, state, turns.len() >= WORTH_SHARING);
@@ -85,6 +87,7 @@ impl Crew {
         mut record: Record,
         mut id: SampleId,
         event: usize,
+        moment: Moment,
         state: &mut State,
     ) {
         // Every id in the recording must be one that it lists.
@@ -106,11 +109,44 @@ impl Crew {
             Record::Other { .. } => return,
             _ => {}
         }
-        if let Some(Change::Map { pid, mapping }) = state.take(&record, &id, &mut self.side_band)
-            && self.shared.options.build_ids == BuildIds::Mapped
-        {
-            self.mapped.push(Hit { pid, mapping });
-        }
+        let (pid, occurrence) = match state.take(&record, &id, &mut self.side_band) {
+            Some(Change::Map { pid, mapping }) => {
+                let is_hit = self.shared.options.build_ids == BuildIds::Mapped;
+                return self.mapped.extend(is_hit.then_some(Hit { pid, mapping }));
+            }
+            Some(Change::MapGenerated {
+                pid,
+                addresses,
+                is_shared,
+            }) => {
+                let code = Occurrence::Code {
+                    started: state.timeline.started(pid),
+                    is_java: state.timeline.program(pid) == Some(b"java"),
+                    shared: is_shared.then_some(addresses),
+                };
+                (pid, code)
+            }
+            Some(Change::Fork { task, synthesized }) if task.pid == task.tid && !synthesized => {
+                (task.pid, Occurrence::Fork { parent: task.ppid })
+            }
+            Some(Change::Comm {
+                pid, exec: true, ..
+            }) => (pid, Occurrence::End),
+            Some(Change::Exit(task)) if state.timeline.has_exited(task.pid) => {
+                (task.pid, Occurrence::End)
+            }
+            _ => return,
+        };
+        self.occurrences.push((moment, pid, occurrence));
+    }
+
+    /// All that the records since the last call say of generated code, in order of time.
+    pub fn take_occurrences(&mut self) -> impl Iterator<Item = (u32, u64, Occurrence)> {
+        let hits = (self.workers.iter_mut()).flat_map(|worker| worker.generated.drain(..));
+        let hits = hits.map(|(moment, pid, address)| (moment, pid, Occurrence::Hit { address }));
+        self.occurrences.extend(hits);
+        self.occurrences.sort_by_key(|(moment, ..)| *moment);
+        (self.occurrences.drain(..)).map(|(moment, pid, what)| (pid, moment.time, what))
     }
 
     fn work(&mut self, shares: &[Vec<Work>], state: &State, is_worth_sharing: bool) {
@@ -120,6 +156,7 @@ impl Crew {
             sources: &self.shared.sources,
             timeline: &state.timeline,
             files: &self.shared.files,
+            framed: &self.shared.runtimes.framed(),
             tables: &self.tables,
         };
         let run = |(worker, share): (&mut Worker, &Vec<Work>)| worker.run(share, context);

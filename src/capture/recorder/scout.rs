@@ -16,12 +16,12 @@ use super::files::{self, Place};
 
 use super::shared::Shared;
 use super::{synthesize, threads};
-use crate::base::{CpuMode, Identity, Name};
-use crate::format::{FileId, Mmap, Record, SampleId};
+use crate::base::{CpuMode, Identity};
+use crate::format::{FileId, Mmap, Record, SampleId, is_jitdump};
 use crate::sys::priority::favor_this_thread;
 use crate::sys::{clock, procfs};
 
-/// How often JIT maps are looked for, and lost side-band is made up for.
+/// How often lost side-band is made up for.
 const ROUND: Duration = Duration::from_millis(500);
 
 /// The way to the sequencer, which leads past the scout when that would only cost a wake-up.
@@ -51,7 +51,6 @@ pub struct Scout {
     processes: FxHashSet<u32>,
     has_missed_side_band: bool,
     next_description: Instant,
-    next_look: Instant,
 }
 
 impl Scout {
@@ -62,7 +61,6 @@ impl Scout {
             processes: FxHashSet::default(),
             has_missed_side_band: false,
             next_description: Instant::now(),
-            next_look: Instant::now(),
         }
     }
 
@@ -86,9 +84,6 @@ impl Scout {
             if self.has_missed_side_band && is_due(&mut self.next_description) {
                 self.has_missed_side_band = false;
                 self.describe_again(&mut batch);
-            }
-            if is_due(&mut self.next_look) {
-                self.shared.runtimes.look_again();
             }
             batch.side_band.sort_by_key(|entry| entry.time);
             for index in 0..batch.side_band.len() {
@@ -141,17 +136,31 @@ impl Scout {
         if let Some(reader) = &mut self.command_lines {
             reader.observe(&record, entry.time);
         }
+        let runtimes = &self.shared.runtimes;
         match record {
-            Record::Comm { pid, .. } => _ = self.processes.insert(pid),
-            Record::Fork { task, .. } => _ = self.processes.insert(task.pid),
+            Record::Comm { pid, exec, .. } => {
+                self.processes.insert(pid);
+                if exec {
+                    runtimes.note_exec(pid, entry.time);
+                }
+            }
+            Record::Fork { task, synthesized } => {
+                self.processes.insert(task.pid);
+                if task.pid == task.tid && !synthesized {
+                    runtimes.note_fork(task.ppid, task.pid, entry.time);
+                }
+            }
             Record::Exit(task) if task.pid == task.tid => {
                 self.processes.remove(&task.pid);
-                self.shared.runtimes.look_at_exit(task.pid);
+                runtimes.note_end(task.pid);
+            }
+            Record::Mmap(map) if map.mode == CpuMode::User && map.holds_generated_code() => {
+                runtimes.watch(map.pid, entry.time);
             }
             Record::Mmap(mut map) if map.mode == CpuMode::User && !map.data => {
                 let mapped_at =
                     (entry.time != 0).then(|| self.wall_time(entry.time, batch.drained_at));
-                let identity = self.identify(&map, mapped_at)?;
+                let identity = self.identify(&map, entry.time, mapped_at)?;
                 map.extended.as_mut()?.file = FileId::Identity(identity);
                 let attr = &self.shared.sources.layouts[entry.event].attr;
                 let (id, path) = (SampleId::decode_trailer(raw, attr).ok()?, map.path.to_vec());
@@ -164,7 +173,7 @@ impl Scout {
     }
 
     /// Holds what a mapping refers to. Returns its identity if the record lacks it.
-    fn identify(&self, map: &Mmap, mapped_at: Option<Duration>) -> Option<Identity> {
+    fn identify(&self, map: &Mmap, time: u64, mapped_at: Option<Duration>) -> Option<Identity> {
         let place = Place {
             pid: map.pid,
             addresses: map.start..map.start.saturating_add(map.len),
@@ -177,13 +186,10 @@ impl Scout {
             _ if map.path == b"[vdso]" && map.start >> 32 != 0 => {
                 return Some(self.shared.files.vdso()?.0.identity());
             }
-            FileId::Inode { inode: 0, .. } if map.path.starts_with(b"[v") => {}
-            FileId::Inode { inode: 0, .. } => self.shared.runtimes.watch(map.pid),
+            FileId::Inode { inode: 0, .. } => {}
             FileId::Inode { inode, .. } if is_jitdump(map.path) => {
                 let (dump, ..) = files::open_inode(inode, &place)?;
-                self.shared
-                    .runtimes
-                    .hold_dump(map.pid, map.path.into(), dump);
+                self.shared.runtimes.hold_dump(map.pid, time, dump);
             }
             id => return self.shared.files.identify(id, &place),
         }
@@ -220,8 +226,4 @@ fn is_due(next: &mut Instant) -> bool {
         *next = now + ROUND;
     }
     is_due
-}
-
-fn is_jitdump(path: &[u8]) -> bool {
-    path.ends_with(b".dump") && Name::from(path).base_name().starts_with(b"jit-")
 }

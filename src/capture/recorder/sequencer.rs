@@ -10,7 +10,8 @@ use super::batch::Batch;
 use super::crew::Crew;
 use super::drain::TICK;
 use super::files::Place;
-use super::keeper::{self, Keeper};
+use super::jit::Namer;
+use super::keeper::Keeper;
 use super::options::BuildIds;
 use super::order::Sorter;
 use super::output::{Output, put};
@@ -19,7 +20,6 @@ use super::state::State;
 use super::summary::Summary;
 use super::worker::Hit;
 use crate::base::{CpuMode, ObjectKind};
-use crate::binary::CacheError;
 use crate::format::{BuildIdEntry, Note, Record};
 use crate::session::Advice;
 use crate::sys::priority::raise_share;
@@ -32,6 +32,7 @@ pub struct Sequencer {
     state: State,
     crew: Crew,
     keeper: Keeper,
+    namer: Namer,
     output: Output,
     summary: Summary,
     last_sweep: Instant,
@@ -50,6 +51,7 @@ impl Sequencer {
             state: State::new(shared.sources.recorded[0].attr.clone()),
             crew: Crew::new(shared.clone(), workers),
             keeper: Keeper::start(shared.clone())?,
+            namer: Namer::new(shared.sources.steady_clock()),
             output,
             summary: Summary {
                 advice: Advice::new(Some(shared.sources.setup), attrs),
@@ -91,6 +93,9 @@ impl Sequencer {
             .take_hits()
             .into_iter()
             .for_each(|hit| self.note_hit(hit));
+        let (runtimes, now) = (&self.shared.runtimes, self.state.time());
+        let notes = self.namer.play(runtimes, self.crew.take_occurrences(), now);
+        put_notes(notes, records);
         self.put_hashes(false, records);
         self.put_pauses(records);
         self.sweep(drained_at, records);
@@ -102,6 +107,7 @@ impl Sequencer {
             self.switch()?;
         } else if let Some(flight) = self.output.forgetful_flight() {
             flight.forget(self.state.snapshot());
+            self.namer.forget_written();
         }
         if self.state.tidy() {
             self.crew.forget_hits();
@@ -111,12 +117,8 @@ impl Sequencer {
 
     fn note_hit(&mut self, Hit { pid, mapping }: Hit) {
         let key = self.state.timeline.objects.key(mapping.object);
-        if let ObjectKind::Jit {
-            pid, ref program, ..
-        } = key.kind
-        {
-            (self.summary.advice).note_runtime(program, self.state.command_line(pid));
-            self.shared.runtimes.mark_hit(pid);
+        if let ObjectKind::Jit(image) = &key.kind {
+            (self.summary.advice).note_runtime(&image.program, self.state.command_line(pid));
         }
         let Some(identity) = key.identity else { return };
         self.keeper
@@ -147,25 +149,12 @@ impl Sequencer {
         let before = std::mem::replace(&mut self.last_sweep, now);
         let (alive, mapped) = self.state.in_use();
         self.shared.files.release(&mapped, before);
-        let notes = self
-            .shared
-            .runtimes
-            .release(&alive, before, self.shared.cache());
-        self.put_jit_notes(notes, out);
+        put_notes(self.namer.sweep(&self.shared.runtimes, &alive), out);
     }
 
     fn put_hashes(&mut self, wait: bool, out: &mut Vec<u8>) {
         for note in self.keeper.hashes(wait) {
             self.state.put_lasting(note, out);
-        }
-    }
-
-    fn put_jit_notes(&mut self, notes: Vec<Result<Note, CacheError>>, out: &mut Vec<u8>) {
-        for note in notes {
-            match note {
-                Ok(note) => put(&Record::Note(note), out),
-                Err(error) => self.summary.add_notice(keeper::describe(&error)),
-            }
         }
     }
 
@@ -182,13 +171,9 @@ impl Sequencer {
     }
 
     /// The records with which any file ends.
-    fn closing(&mut self, time: u64) -> Vec<u8> {
+    fn closing(&mut self, time: u64, last: bool) -> Vec<u8> {
         let mut records = Vec::new();
-        let notes = self
-            .shared
-            .cache()
-            .map(|cache| self.shared.runtimes.keep_all(cache));
-        self.put_jit_notes(notes.unwrap_or_default(), &mut records);
+        put_notes(self.namer.close(&self.shared.runtimes, last), &mut records);
         self.put_hashes(true, &mut records);
         self.put_pauses(&mut records);
         put(&Record::Note(Note::Stopped { time }), &mut records);
@@ -203,7 +188,7 @@ impl Sequencer {
     }
 
     fn switch(&mut self) -> io::Result<()> {
-        let closing = self.closing(self.state.time());
+        let closing = self.closing(self.state.time(), false);
         self.output.switch(&closing)?;
         self.crew.forget_hits();
         self.output.push(&self.state.snapshot())
@@ -211,7 +196,7 @@ impl Sequencer {
 
     fn finish(&mut self) -> io::Result<()> {
         let time = self.shared.ending.get().and_then(|ending| ending.time);
-        let mut closing = self.closing(time.unwrap_or(self.state.time()));
+        let mut closing = self.closing(time.unwrap_or(self.state.time()), true);
         let counted = self
             .shared
             .ending
@@ -234,5 +219,11 @@ impl Sequencer {
             ..std::mem::take(&mut self.summary)
         };
         Ok(())
+    }
+}
+
+fn put_notes(notes: Vec<Note>, out: &mut Vec<u8>) {
+    for note in notes {
+        put(&Record::Note(note), out);
     }
 }

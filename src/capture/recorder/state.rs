@@ -86,7 +86,13 @@ impl State {
             Record::Ksymbol { address, .. } => _ = self.kernel.remove(&address),
             _ => {}
         }
-        self.encode(record, id, out);
+        // Notes refer to a program by its start, so readers must see the one that we do.
+        let is_start = matches!(
+            record,
+            Record::Comm { exec: true, .. } | Record::Fork { .. }
+        );
+        let time = if is_start { self.moment.time } else { id.time };
+        self.encode(record, &SampleId { time, ..*id }, out);
         let change = self.timeline.read(record)?;
         self.timeline.apply(self.moment, change.clone());
         Some(change)
@@ -130,8 +136,9 @@ impl State {
 
     fn describe(&self) -> Vec<u8> {
         let mut records: Vec<u8> = self.kernel.values().flatten().copied().collect();
-        synthesize::survivors(&self.timeline, |record| {
-            self.encode(record, &SYNTHESIZED, &mut records)
+        synthesize::survivors(&self.timeline, |record| match record {
+            Record::Note(_) => put(record, &mut records),
+            _ => self.encode(record, &SYNTHESIZED, &mut records),
         });
         records
     }

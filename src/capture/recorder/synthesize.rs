@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::base::{CpuMode, Identity, ObjectKind};
 use crate::binary::kernel;
-use crate::format::{FileId, Mmap, MmapExtension, Record, Task};
+use crate::format::{FileId, Mmap, MmapExtension, Note, Record, Task};
 use crate::session::{Mapping, Timeline};
 use crate::sys::procfs::{self, MapEntry};
 
@@ -169,6 +169,9 @@ pub fn survivors(timeline: &Timeline, mut emit: impl FnMut(&Record)) {
             .user_space(CpuMode::User)
             .filter(|_| described.insert(pid))
         {
+            if let time @ 1.. = timeline.started(pid) {
+                emit(&Record::Note(Note::Started { pid, time }));
+            }
             for mapping in space.mappings() {
                 remembered_map(timeline, pid, mapping, &mut emit);
             }
@@ -187,7 +190,7 @@ fn remembered_map(timeline: &Timeline, pid: u32, mapping: Mapping, emit: &mut im
     );
     map.pgoff = mapping.offset_of(mapping.start);
     match (&key.kind, &mut map.extended) {
-        (ObjectKind::Jit { .. }, _) => map.path = ANONYMOUS,
+        (ObjectKind::Jit(_), _) => map.path = ANONYMOUS,
         (ObjectKind::Unknown, Some(extension)) => (map.data, extension.prot) = (true, READ),
         (
             &ObjectKind::File {

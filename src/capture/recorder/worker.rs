@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashSet;
+
 use super::batch::{Batch, Entry};
 use super::files::{Files, Place};
 use super::sources::Sources;
@@ -19,6 +21,8 @@ pub struct Context<'a> {
     pub sources: &'a Sources,
     pub timeline: &'a Timeline,
     pub files: &'a Files,
+    /// The processes whose generated code keeps frame pointers.
+    pub framed: &'a FxHashSet<u32>,
     /// One for each object. They last one release, so that a file that changes is noticed.
     pub tables: &'a [OnceLock<Option<Arc<UnwindTable>>>],
 }
@@ -51,6 +55,8 @@ pub struct Worker {
     pub records: Vec<u8>,
     pub ends: Vec<usize>,
     pub hits: Vec<Hit>,
+    /// The process and address of each frame in generated code.
+    pub generated: Vec<(Moment, u32, u64)>,
     /// The objects whose tables it filled in.
     pub loaded: Vec<ObjectId>,
     pub endings: Endings,
@@ -103,7 +109,7 @@ impl Worker {
             );
             callchain = Words::new(&chain, Endian::NATIVE);
         }
-        self.mark_hits(&sample, callchain, &view);
+        self.mark_hits(&sample, callchain, &view, moment, context);
         if !recorded.samples(sample_bit::STACK_USER) {
             sample.callchain = callchain;
         }
@@ -158,7 +164,14 @@ impl Worker {
         Some(())
     }
 
-    fn mark_hits(&mut self, sample: &Sample, callchain: Words, view: &View) {
+    fn mark_hits(
+        &mut self,
+        sample: &Sample,
+        callchain: Words,
+        view: &View,
+        moment: Moment,
+        context: &Context,
+    ) {
         let mut user = Finder::new(view.user_space(sample.mode()));
         let mut kernel: Option<Mapping> = None;
         let mut mark = |mode: CpuMode, address: u64| {
@@ -172,9 +185,11 @@ impl Worker {
                 }
                 _ => None,
             };
-            if let Some(mapping) = mapping
-                && !std::mem::replace(&mut self.is_hit[mapping.object.index()], true)
-            {
+            let Some(mapping) = mapping else { return };
+            if let ObjectKind::Jit(_) = context.timeline.objects.kind(mapping.object) {
+                self.generated.push((moment, view.pid, address));
+            }
+            if !std::mem::replace(&mut self.is_hit[mapping.object.index()], true) {
                 self.hits.push(Hit {
                     pid: view.pid,
                     mapping,
@@ -209,7 +224,7 @@ impl<'a> Context<'a> {
     ) -> Code<'a> {
         let mapped = self.timeline.objects.mapped_key(mapping.object);
         if !matches!(mapped.kind, ObjectKind::File { .. } | ObjectKind::Vdso) {
-            return Code::without_file(mapped);
+            return Code::without_file(mapped, |_| self.framed.contains(&pid));
         }
         let table = self.tables[mapping.object.index()].get_or_init(|| {
             loaded.push(mapping.object);

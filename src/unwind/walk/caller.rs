@@ -46,6 +46,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
             }
             None => self.by_jit_convention()?,
         };
+        let caller = caller.map_or_else(|| self.by_runtime(), |caller| Ok(Some(caller)))?;
         Ok((caller.ok_or(unproven)?, unproven))
     }
 

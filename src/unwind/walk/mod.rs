@@ -181,7 +181,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                     }
                     Place::File(id)
                 }
-                Code::Jit => {
+                Code::Jit { .. } => {
                     let frame = Frame { address, ..*frame };
                     Place::Jit(self.rules.generated(self.machine, self.snapshot, frame))
                 }

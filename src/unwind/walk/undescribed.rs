@@ -88,6 +88,16 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         }
     }
 
+    /// For generated code at a call, which its runtime may promise to have a frame by then.
+    pub(super) fn by_runtime(&mut self) -> Outcome {
+        let Cursor { frame, .. } = self.at;
+        let code = (!frame.exact).then(|| (self.code_at)(frame.address.wrapping_sub(1)));
+        match (code, self.frame_pointer()) {
+            (Some(Code::Jit { is_framed: true }), Some(fp)) => self.by_record(fp).map(Some),
+            _ => Ok(None),
+        }
+    }
+
     /// For a file's code whose instructions show no way out.
     pub(super) fn by_evidence(&mut self, frameless: bool, framed: bool) -> Outcome {
         if frameless && let Some(caller) = self.caller_of_leaf().or_else(|| self.caller_by_link()) {
@@ -127,7 +137,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     fn may_be_return_address(&mut self, word: u64) -> bool {
         match (self.code_at)(self.machine.strip(word)) {
             Code::File { table, offset } => table.may_be_returned_to(offset),
-            Code::Jit | Code::Probes | Code::Missing => true,
+            Code::Jit { .. } | Code::Probes | Code::Missing => true,
             Code::Unmapped => false,
         }
     }

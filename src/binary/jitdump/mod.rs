@@ -1,11 +1,14 @@
 //! A jitdump: the log in which a runtime says what code it put where, and when.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use gimli::{EndianSlice, Reader, RunTimeEndian};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Contents, Timeline};
+
+mod write;
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
@@ -24,6 +27,7 @@ const V8_LINE_BIAS: u64 = 0x40;
 type Input<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// All the code that a jitdump describes. An *epoch* numbers one stay of one code at one address.
+/// It depends on that stay alone, so it means the same in a part of the dump as in the whole.
 pub struct JitHistory {
     contents: Contents,
     endian: RunTimeEndian,
@@ -32,11 +36,14 @@ pub struct JitHistory {
     /// In order of time.
     stays: Vec<Stay>,
     timeline: Timeline,
+    /// Each stay's epoch and index, sorted.
+    by_epoch: Vec<(u32, u32)>,
 }
 
 /// Byte ranges are in the dump.
 #[derive(Clone)]
 struct Stay {
+    epoch: u32,
     time: u64,
     start: u64,
     size: u64,
@@ -59,7 +66,7 @@ pub struct JitCode<'a> {
 
 impl JitHistory {
     /// The epoch of an address that held no known code at the time asked.
-    pub const NO_CODE: u32 = u32::MAX;
+    pub const NO_CODE: u32 = 1 << 30;
 
     /// Reads every whole record. `None` if this is not a jitdump.
     pub fn parse(contents: Contents) -> Option<Self> {
@@ -82,6 +89,17 @@ impl JitHistory {
         }
         let mut stays = parser.stays;
         stays.sort_by_key(|stay| stay.time);
+        for stay in &mut stays {
+            let what = (
+                stay.time,
+                stay.start,
+                stay.size,
+                &contents[stay.name.clone()],
+            );
+            stay.epoch = (FxBuildHasher.hash_one(what) % u64::from(Self::NO_CODE - 1)) as u32 + 1;
+        }
+        let mut by_epoch: Vec<_> = stays.iter().map(|stay| stay.epoch).zip(0..).collect();
+        radsort::sort_by_key(&mut by_epoch, |&(epoch, _)| epoch);
         let ranges = stays
             .iter()
             .map(|s| s.start..s.start.saturating_add(s.size));
@@ -92,6 +110,7 @@ impl JitHistory {
             monotonic: flags & FLAG_ARCH_TIMESTAMP == 0,
             from_v8,
             stays,
+            by_epoch,
         })
     }
 
@@ -100,36 +119,51 @@ impl JitHistory {
         self.monotonic
     }
 
+    /// Whether no time in it is later than zero.
+    pub(crate) fn is_timeless(&self) -> bool {
+        self.stays.last().is_none_or(|stay| stay.time == 0)
+    }
+
     /// The epoch of the code that was at `address` at `time`, on the dump's clock.
     pub fn epoch(&self, address: u64, time: u64) -> u32 {
         let latest = self
             .timeline
             .latest(address, |n| self.stays[n].time <= time);
-        latest.map_or(Self::NO_CODE, |n| n as u32 + 1)
+        latest.map_or(Self::NO_CODE, |n| self.stays[n].epoch)
     }
 
     /// The epochs of all code that was ever at `address`.
     pub fn epochs(&self, address: u64) -> impl Iterator<Item = u32> {
-        self.timeline.all(address).map(|n| n as u32 + 1)
+        self.timeline.all(address).map(|n| self.stays[n].epoch)
     }
 
-    fn stay(&self, epoch: u32) -> Option<&Stay> {
-        self.stays.get(epoch.checked_sub(1)? as usize)
+    /// `None` also in the rare case that two functions at `address` have that epoch.
+    fn stay(&self, address: u64, epoch: u32) -> Option<&Stay> {
+        let first = self.by_epoch.partition_point(|&(each, _)| each < epoch);
+        let mut stays = (self.by_epoch[first..].iter())
+            .take_while(|&&(each, _)| each == epoch)
+            .map(|&(_, index)| &self.stays[index as usize])
+            .filter(|stay| address.wrapping_sub(stay.start) < stay.size);
+        let name = |stay: &Stay| &self.contents[stay.name.clone()];
+        let stay = stays.next()?;
+        stays.all(|other| name(other) == name(stay)).then_some(stay)
     }
 
-    pub fn code(&self, epoch: u32) -> Option<JitCode<'_>> {
-        let stay = self.stay(epoch)?;
+    /// The code of an epoch that `address` gave.
+    pub fn code(&self, address: u64, epoch: u32) -> Option<JitCode<'_>> {
+        let stay = self.stay(address, epoch)?;
         Some(JitCode {
             start: stay.start,
             size: stay.size,
             name: &self.contents[stay.name.clone()],
-            code: &self.contents[stay.code.clone()],
+            // Padding, if there is any, follows the code.
+            code: (self.contents[stay.code.clone()].get(..stay.size as usize)).unwrap_or_default(),
         })
     }
 
     /// A code's line table, sorted: from each address on, the file and the line.
     /// Empty if it has none that is sound.
-    pub fn lines(&self, epoch: u32) -> Vec<(u64, &[u8], u32)> {
+    pub fn lines(&self, address: u64, epoch: u32) -> Vec<(u64, &[u8], u32)> {
         let read = |stay: &Stay| {
             self.read_lines(stay, None).or_else(|| {
                 // Node 20 writes freed memory where the script's name should be, at its length.
@@ -138,7 +172,7 @@ impl JitHistory {
                 self.read_lines(stay, Some(script))
             })
         };
-        let mut lines = self.stay(epoch).and_then(read).unwrap_or_default();
+        let mut lines = self.stay(address, epoch).and_then(read).unwrap_or_default();
         lines.sort_by_key(|&(address, ..)| address);
         lines
     }
@@ -212,13 +246,13 @@ impl Parser {
                 let name = place(body.read_null_terminated_slice()?);
                 self.by_index.insert(index, self.stays.len());
                 self.stays.push(Stay {
+                    epoch: 0,
                     time,
                     start,
                     size,
                     first_start: start,
                     name,
-                    // Padding, if there is any, follows the code.
-                    code: body.split(size as usize).map(place).unwrap_or_default(),
+                    code: place(body),
                     lines: self.lines.remove(&start).unwrap_or_default(),
                 });
             }
