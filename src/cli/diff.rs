@@ -110,7 +110,7 @@ pub struct Args {
     filters: FilterArgs,
 
     /// Only these times, as in report; colons separate the ranges of each file
-    #[arg(long = "time", value_name = "RANGES", value_delimiter = ':')]
+    #[arg(long = "time", value_name = "RANGES", value_delimiter = ':', action = clap::ArgAction::Set)]
     times: Vec<TimeRanges>,
 
     #[command(flatten)]

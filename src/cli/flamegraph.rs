@@ -27,9 +27,9 @@ pub struct Args {
     #[arg(long)]
     reverse: bool,
 
-    /// Colour each box by how its cost, callees included, differs from this recording's
+    /// Colour each box by how its cost, callees included, differs from this recording's; if repeated, from their sum
     #[arg(long, value_name = "OLD")]
-    diff: Option<PathBuf>,
+    diff: Vec<PathBuf>,
 
     /// The heading
     #[arg(long, value_name = "TEXT")]
@@ -40,23 +40,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
-    let paths: Vec<PathBuf> = args
-        .diff
-        .iter()
-        .cloned()
-        .chain(args.merge.paths())
-        .collect();
+    let paths = [args.diff.clone(), args.merge.paths()].concat();
     check_apart(&args.output, &paths)?;
     let query = args.merge.query()?;
-    let merger = match &args.diff {
-        Some(baseline) => args.merge.merge_after(baseline, &query, global)?,
-        None => args.merge.merge(&query, global)?,
+    let merger = match args.diff.is_empty() {
+        true => args.merge.merge(&query, global)?,
+        false => args.merge.merge_aligned(&paths, &query, global)?,
     };
     let (merged, status) = merger.finish()?;
     let options = Options {
         title: args.title,
         reverse: args.reverse,
-        differential: args.diff.is_some(),
+        baselines: args.diff.len(),
     };
     with_file(&args.output, |out| {
         flamegraph::write(out, &merged, &options)

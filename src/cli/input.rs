@@ -90,11 +90,11 @@ pub struct FilterArgs {
 
     /// Only these CPUs, as in 0-3,8
     #[arg(short = 'C', long, value_name = "LIST")]
-    cpu: Option<CpuSet>,
+    cpu: Vec<CpuSet>,
 
     /// Only these times: START,STOP in seconds, or slices such as 10%/2 and 0%-25%
     #[arg(long, value_name = "RANGES")]
-    time: Option<TimeRanges>,
+    time: Vec<TimeRanges>,
 }
 
 impl InputArgs {
@@ -155,8 +155,8 @@ impl FilterArgs {
             symbols: names(&self.symbols)?,
             pids: self.pid.clone(),
             tids: self.tid.clone(),
-            cpus: self.cpu.clone().unwrap_or_default(),
-            times: self.time.clone().unwrap_or_default(),
+            cpus: self.cpu.iter().flat_map(CpuSet::iter).collect(),
+            times: self.time.iter().cloned().collect(),
         })
     }
 }

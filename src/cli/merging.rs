@@ -112,15 +112,14 @@ impl MergeArgs {
         Ok(merger)
     }
 
-    /// Merges `baseline` and then the recordings, with functions matched across builds.
-    pub fn merge_after(
+    /// Merges `paths`, with functions matched across builds.
+    pub fn merge_aligned(
         &self,
-        baseline: &Path,
+        paths: &[PathBuf],
         query: &Query,
         global: &Global,
     ) -> anyhow::Result<Merger<'_>> {
-        let paths = [baseline.into()].into_iter().chain(self.paths());
-        let profiles = paths.map(|path| self.load(&path, query, global));
+        let profiles = paths.iter().map(|path| self.load(path, query, global));
         let mut profiles = profiles.collect::<anyhow::Result<Vec<_>>>()?;
         let mut merger = self.merger(Merged::by_name(), profiles.len());
         profiles.iter().for_each(|profile| merger.note(profile));

@@ -5,6 +5,7 @@ mod input;
 mod merging;
 mod out_file;
 mod output;
+mod repeats;
 mod selectors;
 mod status;
 mod weighing;
@@ -36,7 +37,7 @@ use status::Status;
 
 /// A Linux profiler that reads and writes perf.data and takes perf's flags.
 #[derive(Parser)]
-#[command(name = "reperf", version, args_override_self = true)]
+#[command(name = "reperf", version)]
 struct Cli {
     /// The cache of recorded binaries [default: ~/.debug]
     #[arg(long, global = true, value_name = "DIR", env = "PERF_BUILDID_DIR")]
@@ -100,7 +101,7 @@ pub fn main() -> ExitCode {
     let Cli {
         buildid_dir,
         command,
-    } = Cli::parse();
+    } = repeats::parse();
     let global = &Global { buildid_dir };
     status::conclude(match command {
         Command::Profile(args) => profile::run(*args, global),

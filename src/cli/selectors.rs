@@ -100,7 +100,7 @@ pub struct TargetArgs {
 
     /// Watch everything on these CPUs, as in 0-3,8
     #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
-    pub cpus: Option<CpuSet>,
+    cpus: Vec<CpuSet>,
 
     /// Watch these running processes
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', conflicts_with_all = ["tids", "user"])]
@@ -132,7 +132,11 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// Whether the options name something to watch, so that a command only sets the duration.
     pub fn is_given(&self) -> bool {
-        self.all_cpus || self.cpus.is_some() || self.names_tasks()
+        self.all_cpus || !self.cpus.is_empty() || self.names_tasks()
+    }
+
+    pub fn cpus(&self) -> Option<CpuSet> {
+        (!self.cpus.is_empty()).then(|| self.cpus.iter().flat_map(CpuSet::iter).collect())
     }
 
     pub fn names_tasks(&self) -> bool {
@@ -151,7 +155,7 @@ impl TargetArgs {
             (_, Some(pid)) if !self.is_given() => Tasks::Child(pid),
             _ => Tasks::All,
         };
-        let mut target = Target::new(tasks, self.cpus.clone()).map_err(classify)?;
+        let mut target = Target::new(tasks, self.cpus()).map_err(classify)?;
         target.inherit = !self.no_inherit && (self.inherit || self.tids.is_empty());
         Ok(target)
     }

@@ -257,7 +257,7 @@ impl Args {
         Ok(Plan {
             selection: self.events.parse(Selection::default_sampling)?,
             target: self.target.target(None)?,
-            cpus: self.target.cpus.clone(),
+            cpus: self.target.cpus(),
             reader: self.symbols.options(global)?,
             hides_kernel: self.view.hide_kernel,
             hides_user: self.view.hide_user,

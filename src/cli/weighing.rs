@@ -24,7 +24,7 @@ pub struct WeighingArgs {
 
     /// Only samples taken while this many threads ran, as in 1,64-128
     #[arg(long, value_name = "LIST")]
-    parallelism: Option<CpuSet>,
+    parallelism: Vec<CpuSet>,
 }
 
 impl WeighingArgs {
@@ -33,7 +33,7 @@ impl WeighingArgs {
         let names_time = |name: &str| TIME_EVENTS.contains(&name);
         query.waits = self.off_cpu || self.event.as_deref().is_some_and(names_time);
         query.latency |= self.latency;
-        query.parallelism = self.parallelism.clone().unwrap_or_default();
+        query.parallelism = self.parallelism.iter().flat_map(CpuSet::iter).collect();
         let (needs, flag) = match (query.waits, query.needs_parallelism()) {
             (false, false) => return Ok(()),
             (true, false) => ("waiting time", "--off-cpu"),

@@ -106,7 +106,13 @@ impl TimeRanges {
 
     /// Whether they depend on when the recording ends.
     pub fn are_relative(&self) -> bool {
-        matches!(self.0.first(), Some(TimeRange::Percent(..)))
+        (self.0.iter()).any(|range| matches!(range, TimeRange::Percent(..)))
+    }
+}
+
+impl FromIterator<Self> for TimeRanges {
+    fn from_iter<I: IntoIterator<Item = Self>>(lists: I) -> Self {
+        Self(lists.into_iter().flat_map(|list| list.0).collect())
     }
 }
 

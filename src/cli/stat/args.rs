@@ -170,7 +170,7 @@ impl Args {
         let lists_threads = self.target.names_tasks() || self.watches_cpus();
         let problem = match chosen.map(|choice| choice.1).unwrap_or_default() {
             // Time on other CPUs would look like time spent waiting for a counter.
-            _ if self.target.cpus.is_some() && (self.target.names_tasks() || self.per_thread) => {
+            _ if self.target.cpus().is_some() && (self.target.names_tasks() || self.per_thread) => {
                 "stat counts either on tasks or on CPUs; leave out -C"
             }
             Aggregation::Thread if !lists_threads => "--per-thread needs -p, -t or -a",

@@ -208,7 +208,7 @@ impl Session<'_> {
 fn subject(args: &Args) -> String {
     let target = &args.target;
     let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    match (&target.user, &target.cpus) {
+    match (&target.user, target.cpus()) {
         (Some(user), _) => format!("user '{user}'"),
         _ if !target.pids.is_empty() => format!("process id '{}'", list(&target.pids)),
         _ if !target.tids.is_empty() => format!("thread id '{}'", list(&target.tids)),

@@ -139,7 +139,7 @@ fn grow(merged: &Merged, options: &Options) -> (PrefixTree, Vec<Cost>, Vec<Label
     let (mut tree, mut costs) = (PrefixTree::default(), vec![Cost::default()]);
     for stack in merged.stacks() {
         // A renamed program would have nothing in common with its baseline.
-        let comm = (!options.differential)
+        let comm = (!options.is_differential())
             .then(|| (merged.functions.len() + comm_of[stack.thread as usize]) as u32);
         let labels = comm.into_iter().chain(merged.functions_of(stack));
         let node = match options.reverse {
@@ -147,7 +147,7 @@ fn grow(merged: &Merged, options: &Options) -> (PrefixTree, Vec<Cost>, Vec<Label
             false => tree.insert(labels),
         };
         costs.resize(tree.node_count(), Cost::default());
-        match options.differential && merged.threads[stack.thread as usize].source == 0 {
+        match (merged.threads[stack.thread as usize].source as usize) < options.baselines {
             true => costs[node].old += stack.weight,
             false => costs[node].new += stack.weight,
         }

@@ -20,8 +20,14 @@ pub struct Options {
     pub title: Option<String>,
     /// Merge stacks from their sampled ends.
     pub reverse: bool,
-    /// The first recording is not drawn, and colours say how the others differ from it.
-    pub differential: bool,
+    /// This many recordings come first and are not drawn. Colours say how the others differ.
+    pub baselines: usize,
+}
+
+impl Options {
+    fn is_differential(&self) -> bool {
+        self.baselines > 0
+    }
 }
 
 struct Graph<'a> {
@@ -87,7 +93,7 @@ impl Graph<'_> {
         column("colour", &|cell| self.colour(cell) as u64);
         column("period", &|cell| cell.cost.new.period / scale);
         column("samples", &|cell| cell.cost.new.samples);
-        if self.options.differential {
+        if self.options.is_differential() {
             column("old", &|cell| cell.cost.old.period / scale);
         }
         text.push(b'}');
@@ -96,7 +102,7 @@ impl Graph<'_> {
 
     fn colour(&self, cell: &Cell) -> usize {
         let Cost { old, new } = cell.cost;
-        match self.options.differential {
+        match self.options.is_differential() {
             true => colours::of_change(old, new),
             false => colours::of_label(&self.boxes.labels[cell.label]),
         }

@@ -6,6 +6,7 @@ use unicode_width::UnicodeWidthChar;
 
 use super::boxes::Cell;
 use super::{Graph, STYLE, colours};
+use crate::analysis::merged::Source;
 use crate::base::escape;
 use crate::views::text::display_width;
 
@@ -108,7 +109,7 @@ impl Graph<'_> {
     }
 
     fn draw_legend(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        let legend = match self.options.differential {
+        let legend = match self.options.is_differential() {
             true => colours::CHANGE_LEGEND.to_vec(),
             false => colours::legend(self.boxes.labels.iter()),
         };
@@ -130,18 +131,16 @@ impl Graph<'_> {
         if let Some(title) = &self.options.title {
             return escape(title.as_bytes()).into_owned();
         }
-        let (baseline, drawn) = self
-            .merged
-            .sources
-            .split_at(self.options.differential.into());
-        let drawn = match drawn {
+        let (baselines, drawn) = self.merged.sources.split_at(self.options.baselines);
+        let name = |sources: &[Source]| match sources {
             [only] => only.name.clone(),
             several => format!("{} recordings", several.len()),
         };
-        let against = baseline.first().map(|old| format!(" against {}", old.name));
+        let against = (!baselines.is_empty()).then(|| format!(" against {}", name(baselines)));
         format!(
-            "{} in {drawn}{}",
+            "{} in {}{}",
             self.merged.event,
+            name(drawn),
             against.unwrap_or_default()
         )
     }
@@ -153,7 +152,7 @@ impl Graph<'_> {
             self.amount(all.new.period),
             all.new.samples
         )];
-        if self.options.differential {
+        if self.options.is_differential() {
             parts.push(format!("was {}", self.amount(all.old.period)));
             if self.boxes.gone > 0 {
                 let share = all.old.percent(self.boxes.gone);
