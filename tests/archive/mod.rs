@@ -192,7 +192,7 @@ fn bombs_and_damaged_archives_are_refused() {
             .contains("expands past")
     );
 
-    scratch.ok("reperf buildid-list | grep -v /spin > ids; reperf archive --exclude-buildids ids");
+    scratch.ok("reperf buildid-list | sed /spin/d > ids; reperf archive --exclude-buildids ids");
     let whole = scratch.read("perf.data.tar.zst");
     for bytes in mutations(&whole, 30).filter(|bytes| *bytes != whole) {
         scratch.write("bad", bytes);

@@ -101,7 +101,7 @@ fn tables_are_printed_until_the_target_exits() {
     let text = scratch.ok(
         "./spin 100000 & pid=$!
          until [ $(cat /proc/$pid/comm) = spin ]; do sleep 0.01; done; rm spin
-         { timeout 100 $REPERF top -p $pid -F 500 -d 0.2 -E 1 --sort comm,symbol > tables; echo $? > status; } &
+         { timeout 100 $REPERF top -p $pid -F 500 -d 0.2 -E 1 --sort comm,symbol > tables && echo 0 > status || echo $? > status; } &
          until grep -qs leaf tables || [ -e status ]; do sleep 0.1; done; kill $pid; wait; cat tables",
     );
     assert_eq!(scratch.read("status"), b"0\n");

@@ -126,7 +126,9 @@ fn only_what_is_hit_is_listed_and_cached() {
     ] {
         let outcome = ok(
             &scratch,
-            &format!("rm -rf .debug; record {flag} ./spin 20; ls .debug/$PWD | xargs"),
+            &format!(
+                "rm -rf .debug; record {flag} ./spin 20; mkdir -p .debug/$PWD; ls .debug/$PWD | xargs"
+            ),
         );
         assert_eq!(outcome.stdout, cached, "{flag}");
         let recorded = Recorded::read(&scratch, "perf.data");

@@ -7,7 +7,7 @@ use super::*;
 const SPIN_FOREVER: &str = "sh -c 'echo $$ >pid; exec ./spin 600000'";
 
 fn files(scratch: &Scratch) -> String {
-    scratch.ok("ls -A | grep -v '^.debug$' | sort | xargs")
+    scratch.ok("ls -A | sed '/^.debug$/d' | sort | xargs")
 }
 
 #[test]
@@ -82,11 +82,10 @@ fn mistakes_touch_no_file() {
 
 #[test]
 fn a_ring_smaller_than_a_sample_is_refused() {
-    let outcome = run(
-        &Scratch::new(),
-        "record -m 1 --call-graph dwarf,65528 touch ran; test -e ran",
-    );
-    assert_eq!(outcome.status, Some(1));
+    let scratch = Scratch::new();
+    let outcome = run(&scratch, "record -m 1 --call-graph dwarf,65528 touch ran");
+    assert_eq!(outcome.status, Some(2));
+    assert_eq!(files(&scratch), "\n");
     assert!(
         outcome.stderr.contains("smaller than one sample"),
         "{}",
@@ -112,7 +111,7 @@ fn the_second_recorder_of_one_file_is_refused() {
         &scratch,
         &format!(
             "start {SPIN_FOREVER}; await 'larger perf.data 8000'
-        record true; echo $?; kill $recorder; wait $recorder"
+        record true || echo $?; kill $recorder; wait $recorder"
         ),
     );
     assert_eq!(outcome.stdout, "1\n");
@@ -169,10 +168,13 @@ fn a_full_disk_leaves_the_recording_readable() {
         "inside",
         format!(
             "{PRELUDE}mkdir disk; mount -t tmpfs -o size=100k none disk
-        record -o disk/perf.data {SPIN_FOREVER}; status=$?; cp disk/perf.data .; exit $status"
+        record -o disk/perf.data {SPIN_FOREVER} || status=$?; cp disk/perf.data .; exit $status"
         ),
     );
-    assert_failed_readably(&scratch, &scratch.run("unshare -m sh inside"));
+    assert_failed_readably(
+        &scratch,
+        &scratch.run(&format!("unshare -m {STRICT_SHELL} inside")),
+    );
 }
 
 #[test]
@@ -184,7 +186,7 @@ fn a_stream_that_fails_is_a_failure() {
     );
     let closed = ok(
         &scratch,
-        "(record -o - ./spin 600000; echo $? >status) | head -c 1 >/dev/null; cat status",
+        "(record -o - ./spin 600000 || echo $? >status) | head -c 1 >/dev/null; cat status",
     );
     assert_eq!(closed.stdout, "1\n");
 }
@@ -250,7 +252,7 @@ fn the_cache_leaves_a_nearly_full_disk_to_the_recording() {
         ),
     );
     assert!(
-        ok(&scratch, "unshare -m sh inside")
+        ok(&scratch, &format!("unshare -m {STRICT_SHELL} inside"))
             .stderr
             .contains("left to the recording")
     );

@@ -53,17 +53,24 @@ fn ok(scratch: &Scratch, script: &str) -> Outcome {
     outcome
 }
 
-/// The share of `row` in a flat report sorted by one key.
+/// The share of `row` in a flat report sorted by one key, which must have rows.
 #[track_caller]
 fn share(scratch: &Scratch, report_options: &str, row: &str) -> f64 {
     let report = scratch.ok(&format!(
         "reperf report --stdio --no-children -g none {report_options}"
     ));
-    let rows = report
-        .lines()
-        .filter(|line| line.split_whitespace().skip(1).any(|cell| cell == row));
-    rows.filter_map(|line| line.trim().split_once('%')?.0.parse::<f64>().ok())
-        .sum()
+    let rows = rows(&report);
+    assert!(!rows.is_empty(), "report {report_options} is empty");
+    let percent = |line: &String| {
+        line.trim()
+            .split_once('%')
+            .unwrap()
+            .0
+            .parse::<f64>()
+            .unwrap()
+    };
+    let is_wanted = |line: &&String| line.split_whitespace().skip(1).any(|cell| cell == row);
+    rows.iter().filter(is_wanted).map(percent).sum()
 }
 
 #[track_caller]

@@ -29,8 +29,10 @@ fn totals_equal_those_of_the_perf_that_recorded() {
             "-d -e page-faults -c 1",
             "-a",
         ] {
+            // An older perf does not follow children with `:S`, so the shell spins too.
+            let workload = "sh -c './spin 40 & ./spin 40; wait; exec ./spin 40'";
             scratch.ok(&format!(
-                "rm -rf out; {perf} record -q {options} -o out sh -c './spin 40 & ./spin 40; wait'"
+                "rm -rf out; {perf} record -q {options} -o out {workload}"
             ));
             let both = |options: &str| {
                 let line = format!(
@@ -46,10 +48,12 @@ fn totals_equal_those_of_the_perf_that_recorded() {
             let [ours, theirs] = both("-F period,comm,dso -s comm,dso");
             assert!(!ours.is_empty());
             assert_eq!(ours, theirs, "{perf} {options}");
-            let [ours, theirs] = both("-F period,sym -s sym").map(|mut periods| {
-                periods.retain(|cells, _| ["[.] leaf", "[.] mid"].contains(&cells[0].as_str()));
+            let [ours, theirs] = both("-F period,sym -s sym -d spin").map(|mut periods| {
+                let own = ["[.] leaf", "[.] mid", "[.] _start"];
+                periods.retain(|cells, _| own.contains(&cells[0].as_str()));
                 periods
             });
+            assert!(!ours.is_empty(), "{perf} {options}: no samples in spin");
             assert_eq!(ours, theirs, "{perf} {options}");
         }
     }

@@ -89,7 +89,7 @@ fn many_threads_raise_the_descriptor_limit_or_fail() {
         scratch.run(&format!(
             "mkfifo ready; ./counted threads 300 > ready & read line < ready; rm ready
              (ulimit {limit}; reperf stat --per-thread -x, -e faults,task-clock -p $! sh -c 'ulimit -Sn')
-             status=$?; kill $!; exit $status"
+             kill $!"
         ))
     };
     let soft = under("-Sn 256");
@@ -144,8 +144,9 @@ fn a_cgroup_gets_only_its_own_events() {
     let scratch = with_counted();
     let shown = scratch.ok(
         r#"name=reperf-test-$$; dir=$(findmnt -nft cgroup2 -o TARGET)/$name; mkdir "$dir"
+           trap 'rmdir "$dir"' EXIT
            reperf stat -j -a -e faults,faults -G $name, sh -c "./counted faults 9000
-               echo \$\$ > $dir/cgroup.procs; exec ./counted faults 3000" 2>&1; rmdir "$dir""#,
+               echo \$\$ > $dir/cgroup.procs; exec ./counted faults 3000" 2>&1"#,
     );
     let rows = parse(&shown);
     assert!((3000.0..3500.0).contains(&value(&rows[0])), "{shown}");

@@ -7,6 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub const REPERF: &str = env!("CARGO_BIN_EXE_reperf");
+/// Runs the tests' scripts. Not every `sh` has `pipefail`; `--posix` keeps `-e` on inside `$(...)`.
+pub const STRICT_SHELL: &str = "bash --posix -e -o pipefail";
+/// A script that fails ends its jobs, which would otherwise hold its output open.
+pub const SHELL_PRELUDE: &str = r#"reperf() { "$REPERF" "$@"; }
+trap '[ $? = 0 ] || kill $(jobs -p) 2>/dev/null || :' EXIT
+"#;
 
 /// A working directory that is also `HOME`, so that each test has its own cache.
 pub struct Scratch(tempfile::TempDir);
@@ -59,10 +65,13 @@ impl Scratch {
     }
 
     /// Runs a line of shell in which `reperf` is the built binary, and `$PROGRAMS` holds our C sources.
+    /// The first command that fails ends it, even in a pipeline.
     pub fn run(&self, line: &str) -> Outcome {
-        let script = format!("reperf() {{ \"$REPERF\" \"$@\"; }}\n{line}");
-        let mut shell = self.command("sh");
+        let script = format!("{SHELL_PRELUDE}{line}");
+        let mut words = STRICT_SHELL.split(' ');
+        let mut shell = self.command(words.next().unwrap());
         shell
+            .args(words)
             .args(["-c", &script])
             .env("PROGRAMS", testdata("programs"));
         let output = shell.output().unwrap();

@@ -12,11 +12,8 @@ fn in_namespace(scratch: &Scratch, mounted: bool, script: &str) -> Outcome {
         true => "mountpoint -q /sys/kernel/tracing || mount -t tracefs nodev /sys/kernel/tracing",
         false => "umount -a -l -t tracefs,debugfs",
     };
-    scratch.write(
-        "script",
-        format!("reperf() {{ \"$REPERF\" \"$@\"; }}\n{setup}\n{script}"),
-    );
-    scratch.run("unshare -m sh -e script")
+    scratch.write("script", format!("{SHELL_PRELUDE}{setup}\n{script}"));
+    scratch.run(&format!("unshare -m {STRICT_SHELL} script"))
 }
 
 #[track_caller]
