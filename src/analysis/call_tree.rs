@@ -249,7 +249,7 @@ impl<'a> TreeBuilder<'a> {
         for &node in nodes {
             if node >= covered {
                 covered = self.hist.trie.nodes[node as usize].end;
-                self.place(node, share);
+                self.moved.extend(self.cursor_at(node, share));
             }
         }
     }
@@ -291,14 +291,21 @@ impl<'a> TreeBuilder<'a> {
     }
 
     #[inline]
-    fn place(&mut self, node: u32, share: Share) {
+    fn cursor_at(&self, node: u32, share: Share) -> Option<Cursor> {
         let weight = self.weight_at(node, share);
-        if weight.samples > 0 {
-            self.moved.push(Cursor {
-                node,
-                share,
-                weight,
-            });
+        (weight.samples > 0).then_some(Cursor {
+            node,
+            share,
+            weight,
+        })
+    }
+
+    /// Takes a cursor that has just moved to a child.
+    #[inline]
+    fn descend(&mut self, cursor: Cursor) {
+        match self.hist.trie.repeats_parent(cursor.node) {
+            true => self.advance(cursor),
+            false => self.moved.push(cursor),
         }
     }
 
@@ -314,7 +321,7 @@ impl<'a> TreeBuilder<'a> {
                 ..
             }) = self.own.get(child as usize)
             {
-                self.moved.push(Cursor {
+                self.descend(Cursor {
                     node,
                     share: Share::Own,
                     weight,
@@ -324,11 +331,17 @@ impl<'a> TreeBuilder<'a> {
             return;
         }
         if self.direction != Direction::Callers {
-            return trie
-                .children(cursor.node)
-                .for_each(|child| self.place(child, cursor.share));
+            for node in trie.children(cursor.node) {
+                if let Some(cursor) = self.cursor_at(node, cursor.share) {
+                    self.descend(cursor);
+                }
+            }
+            return;
         }
-        let node = trie.nodes[cursor.node as usize].parent;
+        let mut node = trie.nodes[cursor.node as usize].parent;
+        if trie.repeats_parent(cursor.node) {
+            node = trie.nodes[node as usize].parent;
+        }
         if trie.nodes[node as usize].parent != NO_NODE {
             self.moved.push(Cursor { node, ..cursor });
         }

@@ -18,6 +18,9 @@ pub(super) struct Step {
     pub class: u32,
     /// Numbers what call trees tell apart: functions, or call sites.
     pub label: u32,
+    /// It is the frame before it again, at the line of the instruction in place of that of its
+    /// call to inlined code. Each has a row, but call trees show the frame once.
+    pub repeats: bool,
 }
 
 /// Numbers tuples of key values, which all have one length.
@@ -43,6 +46,8 @@ pub(super) struct StepMap {
     outer: Vec<(u32, bool)>,
     /// Where that differs for a sampled address: it goes by the instruction's own line.
     own: Vec<u32>,
+    /// The locations whose own step [`Step::repeats`] their outer one.
+    repeating: Vec<bool>,
     inlined: Vec<u32>,
 }
 
@@ -134,6 +139,7 @@ impl StepMap {
         let mut map = Self {
             outer: vec![(0, false); used.len()],
             own: vec![0; if by_frame { used.len() } else { 0 }],
+            repeating: vec![false; if by_frame { used.len() } else { 0 }],
             inlined: vec![0; code.frame_count()],
         };
         for location in (0..)
@@ -144,9 +150,13 @@ impl StepMap {
         {
             let (outer, frames) = (code.outer_frame(location), code.frames_at(location));
             let has_inlined = options.stacks && frames.len() > 1;
-            map.outer[location.index()] = (builder.step(outer, code.frame(outer)), has_inlined);
+            let call = builder.step(outer, code.frame(outer));
+            map.outer[location.index()] = (call, has_inlined);
             if by_frame {
-                map.own[location.index()] = builder.step(outer, &code.own_frame(location));
+                let own = builder.step(outer, &code.own_frame(location));
+                let repeats = has_inlined && options.children && own != call;
+                map.own[location.index()] = if repeats { builder.repeated(own) } else { own };
+                map.repeating[location.index()] = repeats;
             }
             for frame in frames.filter(|&frame| has_inlined && frame != outer) {
                 map.inlined[frame.index()] = builder.step(frame, code.frame(frame));
@@ -168,6 +178,12 @@ impl StepMap {
             .get(location.index())
             .copied()
             .unwrap_or_else(|| self.outer(location))
+    }
+
+    /// The step, if any, that comes before [`StepMap::own`].
+    #[inline]
+    pub fn before_own(&self, location: LocationId) -> Option<u32> {
+        (self.repeating.get(location.index()) == Some(&true)).then(|| self.outer(location))
     }
 
     /// The steps of what is inlined at a location, outermost first.
@@ -204,6 +220,7 @@ impl Builder<'_> {
                     .insert_full(Step {
                         class,
                         label: label as u32,
+                        repeats: false,
                     })
                     .0,
             )
@@ -218,8 +235,19 @@ impl Builder<'_> {
             self.built.steps.push(Step {
                 class,
                 label: label as u32,
+                repeats: false,
             });
         }
+        number as u32
+    }
+
+    fn repeated(&mut self, step: u32) -> u32 {
+        let step = Step {
+            repeats: true,
+            ..self.built.steps[step as usize]
+        };
+        let (number, is_new) = self.known.insert_full(step);
+        self.built.steps.extend(is_new.then_some(step));
         number as u32
     }
 

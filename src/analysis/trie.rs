@@ -157,6 +157,12 @@ impl Trie {
         roots
     }
 
+    /// See [`Step::repeats`](super::steps::Step::repeats). `node` is no root.
+    #[inline]
+    pub fn repeats_parent(&self, node: u32) -> bool {
+        self.steps.steps[self.nodes[node as usize].step as usize].repeats
+    }
+
     pub fn children(&self, node: u32) -> impl Iterator<Item = u32> {
         let (mut next, end) = (node + 1, self.nodes[node as usize].end);
         std::iter::from_fn(move || {
@@ -220,6 +226,8 @@ impl<'a> Builder<'a> {
         } else {
             root
         };
+        let call = self.steps.before_own(entry.leaf());
+        let caller = call.map_or(caller, |step| self.child(caller, step));
         let owner = self.child(caller, self.steps.own(entry.leaf()));
         let node = self.add_inlined(owner, entry.leaf());
         let slot = &mut self.nodes[node as usize].ending;
