@@ -26,7 +26,7 @@ impl Binary {
     }
 
     /// The path and build-id of the file into which dwz moved DWARF that is shared.
-    fn supplement_link(&self) -> Option<(&Path, BuildId)> {
+    pub(crate) fn supplement_link(&self) -> Option<(&Path, BuildId)> {
         let (path, id) = match self.section(".gnu_debugaltlink") {
             Some(link) => split_path(link.data)?,
             None => self.dwarf5_link(false)?,

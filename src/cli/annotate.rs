@@ -118,10 +118,11 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let reader = args.input.open(&args.symbols, global)?;
-    let query = Query {
+    let mut query = Query {
         filter: args.filters.filter()?,
         ..Query::default()
     };
+    query.detail.inline = args.symbols.inlines(&query);
     let profile = input::load(reader, query)?;
     let subjects = args.choose(&profile)?;
     let annotator = Annotator::new(&profile, args.options());
@@ -186,15 +187,13 @@ impl Args {
         let Some(wanted) = self.wanted() else {
             return Ok(subjects);
         };
-        let name = |subject: &Subject| profile.code().function(subject.function).name();
-        if subjects
-            .iter()
-            .any(|(_, subject)| *name(subject) == *wanted)
-        {
-            subjects.retain(|(_, subject)| *name(subject) == *wanted);
+        let function = |subject: &Subject| profile.code().function(subject.function);
+        let is_wanted = |(_, subject): &(_, Subject)| function(subject).answers_to(&wanted);
+        if subjects.iter().any(is_wanted) {
+            subjects.retain(is_wanted);
             return Ok(subjects);
         }
-        let similar = subjects.iter().map(|(_, subject)| name(subject));
+        let similar = subjects.iter().map(|(_, subject)| function(subject).name());
         let similar = similar.filter(|name| memchr::memmem::find(name, &wanted).is_some());
         let hint = match similar.map(|name| Name::from(&*name)).next() {
             Some(similar) => format!("did you mean '{similar}'?"),

@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(short, long, value_name = "LIST")]
     event: Vec<String>,
 
-    /// Count each sample toward its callers too
+    /// Count each sample toward its callers too, and let -S and -d match callers
     #[arg(long, overrides_with = "no_children")]
     children: bool,
 
@@ -300,7 +300,9 @@ impl Args {
         }
         options.require(&mut query);
         query.grain = options.grain();
-        query.detail.inline = self.children && !self.symbols.no_inline;
+        query.detail.inline = self.symbols.inlines(&query);
+        // A row's cost then includes its callees, and so must the total that guards it.
+        query.filter.in_callers = self.children;
         input::check_filter(recording, &query.filter)?;
         Ok(Profile::load(reader, query, &|_| {})?)
     }

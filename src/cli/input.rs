@@ -76,7 +76,7 @@ pub struct FilterArgs {
     #[arg(short, long, value_name = "LIST")]
     dsos: Vec<OsString>,
 
-    /// Only samples in these functions
+    /// Only samples in these functions, inlined or not; a plain name means all its overloads
     #[arg(short = 'S', long, value_name = "LIST")]
     symbols: Vec<OsString>,
 
@@ -121,6 +121,11 @@ impl SymbolArgs {
         Ok(Reader::new(Session::open(path, force)?, options))
     }
 
+    /// Whether `query` needs inlined functions looked up: to show them, or to find those of `-S`.
+    pub fn inlines(&self, query: &Query) -> bool {
+        !self.no_inline && (query.stacks || !query.filter.symbols.is_empty())
+    }
+
     pub fn options(&self, global: &Global) -> anyhow::Result<ReaderOptions> {
         for (flag, path) in [
             ("--symfs", &self.symfs),
@@ -153,6 +158,7 @@ impl FilterArgs {
             comms: names(&self.comms)?,
             dsos: names(&self.dsos)?,
             symbols: names(&self.symbols)?,
+            in_callers: false,
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             cpus: self.cpu.iter().flat_map(CpuSet::iter).collect(),
@@ -183,11 +189,15 @@ pub fn names(lists: &[OsString]) -> anyhow::Result<Vec<Name>> {
 
 /// Commas inside brackets belong to a name, as in `map<int, long>::find`.
 fn split_list(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let count = |bytes: &[u8]| list.iter().filter(|byte| bytes.contains(byte)).count();
-    let (balanced, mut depth) = (count(b"<(") == count(b">)"), 0);
-    let ends_item = move |byte: &u8| {
-        depth += i32::from(b"<(".contains(byte)) - i32::from(b">)".contains(byte));
-        *byte == b',' && (depth <= 0 || !balanced)
+    // The brackets of `operator<` need not match, but round ones always do.
+    let count = |byte: u8| list.iter().filter(|&&other| other == byte).count();
+    let pairs = [*b"()", *b"<>"].map(|pair| (count(pair[0]) == count(pair[1])).then_some(pair));
+    let mut depth = 0;
+    let ends_item = move |&byte: &u8| {
+        for [open, close] in pairs.into_iter().flatten() {
+            depth += i32::from(byte == open) - i32::from(byte == close);
+        }
+        byte == b',' && depth <= 0
     };
     list.split(ends_item)
         .map(<[u8]>::trim_ascii)

@@ -65,7 +65,7 @@ impl MergeArgs {
             dimensions: vec![Dimension::Comm],
             ..Query::default()
         };
-        query.detail.inline = !self.symbols.no_inline;
+        query.detail.inline = self.symbols.inlines(&query);
         if self
             .input
             .iter()

@@ -6,7 +6,7 @@ use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
 use crate::format::record_kind as kind;
-use crate::profile::{Cursor, CursorOptions};
+use crate::profile::{Cursor, CursorOptions, MissingDwarf};
 use crate::views::script::{FieldSpec, Script, ScriptOptions};
 
 const EXAMPLES: &str = "\
@@ -132,16 +132,19 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     input::check_filter(recording, &options.filter)?;
     script.require(&mut options);
     let mut cursor = Cursor::new(options);
+    let mut missing = MissingDwarf::default();
     with_stdout(true, |out| {
         args.header.write(out, &reader)?;
         while !args.header.header_only
             && let Some(steps) = cursor.advance(&mut reader)?
         {
             script.write(out, &reader, &steps)?;
+            missing.add_steps(reader.code(), &steps);
         }
         Ok(())
     })?;
-    let status = input::conclude(reader.recording(), reader.recording().notices());
+    let notices = [reader.recording().notices(), missing.notices("the samples")];
+    let status = input::conclude(reader.recording(), notices.concat());
     input::leave((reader, script, cursor));
     Ok(status)
 }

@@ -229,7 +229,7 @@ impl Args {
             ..Query::default()
         };
         layout.hist.require(&mut query);
-        query.detail.inline = query.stacks && !self.symbols.no_inline;
+        query.detail.inline = self.symbols.inlines(&query);
         let keeps = |dimension| query.dimensions.contains(&dimension);
         let options = recorder::Options {
             rate: self

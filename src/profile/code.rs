@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
+use rustc_hash::FxHashMap;
 
 use super::functions::Functions;
 use crate::base::{
@@ -11,7 +12,9 @@ use crate::base::{
     write_escaped,
 };
 use crate::session::Objects;
-use crate::symbols::{Detail, Place, Resolved, Resolver, SourceLine, Spans, SymbolKind};
+use crate::symbols::{
+    Detail, MissingFile, Place, Resolved, Resolver, Signature, SourceLine, Spans, SymbolKind,
+};
 
 handle! {
     /// A [`Location`]. The numbering depends on scheduling, so it must never order any output.
@@ -83,6 +86,8 @@ pub struct Function {
     pub start: u64,
     pub size: u64,
     pub(super) name: Option<Name>,
+    /// Only for functions that may have overloads.
+    pub signature: Option<Signature>,
 }
 
 /// One of the functions that are active at a location.
@@ -110,6 +115,8 @@ pub struct Code {
     pub(super) frames: Vec<Frame>,
     pub(super) functions: Functions,
     pub(super) files: Interner<Name>,
+    /// The locations that may lack inlined frames for want of a file.
+    pub(super) missing: FxHashMap<LocationId, MissingFile>,
 }
 
 impl LocationId {
@@ -180,6 +187,11 @@ impl Function {
             Some(name) => Cow::Borrowed(name),
             None => Cow::Owned(address_text(self.start).into_bytes()),
         }
+    }
+
+    /// Whether a user who wrote `name` means this function. A plain name means all its overloads.
+    pub fn answers_to(&self, name: &[u8]) -> bool {
+        *self.name() == *name || (self.signature.as_ref()).is_some_and(|it| it.answers_to(name))
     }
 
     /// [`Function::name`], safe on a terminal.
@@ -320,6 +332,7 @@ impl Code {
             start,
             size,
             name,
+            ..
         } = self.function(id);
         let name = name.as_ref().filter(|_| *kind != FunctionKind::Nameless);
         (
@@ -367,10 +380,22 @@ impl Code {
         }
     }
 
+    /// Replaces each function, and merges those that become equal.
+    pub(super) fn map_functions(&mut self, change: impl FnMut(Function) -> Function) {
+        let known = std::mem::take(&mut self.functions).all;
+        let intern = |function| self.functions.intern(function);
+        let functions: Vec<FunctionId> = known.into_iter().map(change).map(intern).collect();
+        for frame in &mut self.frames {
+            frame.function = functions[frame.function.index()];
+        }
+    }
+
     /// Takes in the locations that it does not have yet, and names them. Without a resolver each
     /// stays an address.
     pub(super) fn extend(&mut self, all: &[Location], resolver: Option<&Resolver>, detail: Detail) {
         let known = self.locations.len();
+        // `top` takes locations back in order to name them again.
+        self.missing.retain(|location, _| location.index() < known);
         self.locations
             .extend(all.iter().skip(known).map(|location| (*location, 0..0)));
         let new = self.locations.len() - known;
@@ -438,15 +463,20 @@ impl Code {
                     mode,
                     start: symbol.start,
                     size: symbol.size,
+                    signature: symbol.signature.clone(),
                     name,
                 })
             }));
         }
+        let mut missing = answer.iter().flat_map(|it| &it.missing).peekable();
         for (index, same_place) in places.chunk_by(|a, b| a.1 == b.1).enumerate() {
             let found = answer
                 .as_ref()
                 .map_or(&[][..], |answer| answer.frames_of(index));
+            let missing = missing.next_if(|(place, _)| *place == index);
             for &(_, _, id) in same_place {
+                self.missing
+                    .extend(missing.map(|(_, file)| (id, file.clone())));
                 if found.is_empty() {
                     self.name_by_address(id);
                     continue;
@@ -479,6 +509,7 @@ impl Code {
             mode: location.mode,
             start: location.offset,
             size: 0,
+            signature: None,
             name,
         };
         // Each unmapped address is one location, so its function is new.

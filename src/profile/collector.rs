@@ -145,6 +145,7 @@ impl Collector {
             events.iter_mut().for_each(EventProfile::settle);
         };
         parallel::both(merge, || reader.symbolize(Some(self.query.detail)));
+        reader.code.tell_overloads_apart();
         let (code, filter) = (reader.code(), &self.query.filter);
         let source = self
             .query
@@ -153,8 +154,7 @@ impl Collector {
             .position(|&kept| kept == Dimension::BranchSource);
         let selected = |entry: Entry| {
             let from = source.map(|index| LocationId(entry.value(index) as u32));
-            [entry.leaf()]
-                .into_iter()
+            (entry.locations(code).take(filter.depth()))
                 .chain(from)
                 .any(|location| filter.selects_code(code, location))
         };

@@ -15,9 +15,12 @@ use crate::session::View;
 #[derive(Clone, Debug, Default)]
 pub struct SampleFilter {
     pub comms: Vec<Name>,
-    /// Short names or paths of objects. Like `symbols`, they apply to the sampled address alone.
+    /// Short names or paths of objects.
     pub dsos: Vec<Name>,
+    /// Inlined functions are found only if the query's detail looks them up.
     pub symbols: Vec<Name>,
+    /// In a profile, `dsos` and `symbols` apply to callers too, not to the sampled address alone.
+    pub in_callers: bool,
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
     pub cpus: CpuSet,
@@ -67,13 +70,21 @@ impl SampleFilter {
         !self.dsos.is_empty() || !self.symbols.is_empty()
     }
 
+    /// How many of a stack's innermost addresses may satisfy [`SampleFilter::selects_code`].
+    pub(super) fn depth(&self) -> usize {
+        if self.in_callers { usize::MAX } else { 1 }
+    }
+
     #[inline]
     pub fn selects_code(&self, code: &Code, location: LocationId) -> bool {
         let in_object = |name: &Name| {
             let object = code.object(code.location(location).object);
             name == code.dso(object.dso) || *name == object.key.path
         };
-        let in_function = |name: &Name| **name == *code.function_at(location).name();
+        let in_function = |name: &Name| {
+            let mut frames = code.frames_at(location).map(|frame| code.frame(frame));
+            frames.any(|frame| code.function(frame.function).answers_to(name))
+        };
         (self.dsos.is_empty() || self.dsos.iter().any(in_object))
             && (self.symbols.is_empty() || self.symbols.iter().any(in_function))
     }

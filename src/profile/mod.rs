@@ -23,8 +23,10 @@ mod grain;
 mod history;
 mod hits;
 mod locations;
+mod missing_dwarf;
 mod notices;
 mod ordered;
+mod overloads;
 mod pending;
 mod preload;
 mod query;
@@ -42,6 +44,7 @@ pub use entries::{Entry, EventProfile, Tick, Weight};
 pub use filter::{SampleFilter, TimeRangeError, TimeRanges};
 pub use grain::Grain;
 pub(crate) use history::History;
+pub(crate) use missing_dwarf::{MissingDwarf, explain_missing};
 pub use ordered::{Cursor, CursorOptions, SampleStep, Step, Steps};
 pub use query::{Dimension, Query};
 pub use reader::{Reader, ReaderOptions};
@@ -50,7 +53,7 @@ pub use walker::{Walk, has_stacks};
 #[doc(inline)]
 pub use crate::binary::StoreOptions;
 #[doc(inline)]
-pub use crate::symbols::{Detail, SourceLine};
+pub use crate::symbols::{Detail, Signature, SourceLine};
 
 use crate::base::Name;
 use crate::session::{self, Recording};

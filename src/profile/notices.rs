@@ -7,7 +7,7 @@ use crate::base::{Name, StopReason};
 use crate::session::{Advice, Objects};
 
 /// Smaller shares of an event, in percent, do not change what a profile says.
-const WORTH_SAYING: f64 = 0.5;
+pub(super) const WORTH_SAYING: f64 = 0.5;
 const MOST_OBJECTS: usize = 4;
 
 impl Profile {
@@ -24,6 +24,7 @@ impl Profile {
         if let Some(busiest) = self.busiest_event() {
             notices.extend(self.unnamed(busiest));
         }
+        notices.extend(self.missing_dwarf());
         notices.extend(self.cut());
         notices.extend(self.events.iter().flat_map(|event| event.notices.clone()));
         notices

@@ -1,7 +1,7 @@
 //! Gives code other names, so that every view takes what shares a name for one thing.
 
 use super::Profile;
-use super::code::{Code, DsoId, Function, FunctionId, FunctionKind};
+use super::code::{Code, DsoId, Function, FunctionKind};
 use crate::base::Name;
 
 impl Profile {
@@ -27,16 +27,12 @@ impl Profile {
                     (function.start, function.size) = (0, 0);
                 }
                 (function.name, function.kind) = (Some(name), FunctionKind::Named);
+                function.signature = None;
             }
             function.dso = dsos[function.dso.index()];
             function
         };
-        let known = std::mem::take(&mut code.functions).all;
-        let intern = |function| code.functions.intern(function);
-        let functions: Vec<FunctionId> = known.into_iter().map(renamed).map(intern).collect();
-        for frame in &mut code.frames {
-            frame.function = functions[frame.function.index()];
-        }
+        code.map_functions(renamed);
     }
 }
 

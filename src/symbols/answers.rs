@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-use super::{Frame, Resolved, SourceLine, Symbol, SymbolKind, demangle};
+use super::{Frame, Resolved, Signature, SourceLine, Symbol, SymbolKind, demangle};
 use crate::base::{Interner, Name};
 
 /// Demangling fewer names than this is quicker than waking another thread.
@@ -17,6 +17,10 @@ pub(super) struct Function<'a> {
     pub kind: SymbolKind,
     pub start: u64,
     pub size: u64,
+    /// From DWARF, where `name` says too little.
+    pub signature: Option<&'a Signature>,
+    /// DWARF knows of an overload.
+    pub is_overloaded: bool,
 }
 
 impl<'a> Function<'a> {
@@ -27,6 +31,36 @@ impl<'a> Function<'a> {
             kind,
             start,
             size,
+            signature: None,
+            is_overloaded: false,
+        }
+    }
+
+    pub(super) fn inlined(name: &'a [u8]) -> Self {
+        Self {
+            kind: SymbolKind::Inlined,
+            ..Self::named(name, 0, 0)
+        }
+    }
+
+    fn spell(&self, demangled: bool, has_overload: impl Fn(&Signature) -> bool) -> Symbol {
+        let mut signature = (self.signature.cloned()).or_else(|| Signature::of_symbol(&self.name));
+        if let Some(signature) = &mut signature {
+            signature.is_overloaded = self.is_overloaded || has_overload(signature);
+        }
+        let name = match &signature {
+            Some(signature) if demangled || !self.name.starts_with(b"_Z") => {
+                signature.shown().clone()
+            }
+            None if demangled => Name::from(&*demangle(&self.name)),
+            _ => Name::from(&*self.name),
+        };
+        Symbol {
+            name,
+            signature,
+            kind: self.kind,
+            start: self.start,
+            size: self.size,
         }
     }
 
@@ -49,17 +83,6 @@ pub(super) struct Answers<'a> {
 }
 
 impl<'a> Answers<'a> {
-    pub(super) fn add_inlined(&mut self, name: &'a [u8], source: Source<'a>) {
-        let kind = SymbolKind::Inlined;
-        self.add_frame(
-            Function {
-                kind,
-                ..Function::named(name, 0, 0)
-            },
-            source,
-        );
-    }
-
     /// Ends a place with its real function, if that is known.
     pub(super) fn end_place(&mut self, function: Option<Function<'a>>, source: Source<'a>) {
         self.some_unnamed |= function
@@ -71,7 +94,7 @@ impl<'a> Answers<'a> {
         self.ends.push(self.frames.len() as u32);
     }
 
-    fn add_frame(&mut self, function: Function<'a>, source: Source<'a>) {
+    pub(super) fn add_frame(&mut self, function: Function<'a>, source: Source<'a>) {
         let symbol = self.functions.insert_full(function).0 as u32;
         let source = source.map(|(file, line)| SourceLine {
             file: self.files.insert_full(file).0 as u32,
@@ -81,20 +104,18 @@ impl<'a> Answers<'a> {
     }
 
     /// `why_unnamed` is asked only if a place has no name.
-    pub(super) fn finish(
+    pub(super) fn finish(self, demangled: bool, why_unnamed: impl FnOnce() -> String) -> Resolved {
+        self.finish_with(demangled, |_| false, why_unnamed)
+    }
+
+    /// The same for an object whose symbols can say whether a function has an overload.
+    pub(super) fn finish_with(
         mut self,
         demangled: bool,
+        has_overload: impl Fn(&Signature) -> bool + Sync,
         why_unnamed: impl FnOnce() -> String,
     ) -> Resolved {
-        let spell = |function: &Function| Symbol {
-            name: match demangled {
-                true => Name::from(&*demangle(&function.name)),
-                false => Name::from(&*function.name),
-            },
-            kind: function.kind,
-            start: function.start,
-            size: function.size,
-        };
+        let spell = |function: &Function| function.spell(demangled, &has_overload);
         let functions: Vec<_> = self.functions.iter().collect();
         let spelled: Vec<_> = match functions.len() < 2 * NAMES_PER_TASK {
             true => functions.into_iter().map(spell).collect(),
@@ -102,7 +123,7 @@ impl<'a> Answers<'a> {
                 .map(spell)
                 .collect(),
         };
-        // Overloads and instances that were inlined differ only in what demangling drops.
+        // Inlined variants of a constructor, or instances in Rust, differ only in their symbols.
         let mut symbols = Interner::default();
         let numbers: Vec<_> = spelled
             .into_iter()
@@ -117,6 +138,7 @@ impl<'a> Answers<'a> {
             frames: self.frames,
             ends: self.ends,
             why_unnamed: self.some_unnamed.then(why_unnamed),
+            missing: Vec::new(),
         }
     }
 }

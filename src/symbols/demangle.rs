@@ -5,32 +5,65 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
 
+use super::mangled::Mangled;
+
 /// Substitutions let a short symbol expand without bound.
-const MAX_LEN: usize = 64 << 10;
+pub(super) const MAX_LEN: usize = 64 << 10;
 const MAX_DEPTH: u32 = 256;
 
 /// C++ without parameters, and Rust without its hash. Any other name is returned as it is.
 pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
-    if !matches!(symbol, [b'_', b'Z' | b'R', ..]) {
-        return symbol.into();
-    }
-    // A version or `@plt` is no part of the mangling.
-    let (name, suffix) = symbol.split_at(memchr::memchr(b'@', symbol).unwrap_or(symbol.len()));
-    let spelled = str::from_utf8(name)
-        .ok()
-        .and_then(|name| rust(name).or_else(|| cpp(name)));
-    spelled.map_or(symbol.into(), |name| {
-        [name.as_bytes(), suffix].concat().into()
+    let spelled = spell(symbol, |name| rust(name).or_else(|| cpp(name)));
+    spelled.map_or(symbol.into(), |name| name.into_bytes().into())
+}
+
+/// [`demangle`] for C++ alone.
+pub(super) fn demangle_cpp(symbol: &[u8]) -> Option<String> {
+    spell(symbol, |name| (!is_rust(name)).then(|| cpp(name))?)
+}
+
+/// A C++ function with its parameters and qualifiers.
+pub(super) fn with_parameters(symbol: &[u8]) -> Option<String> {
+    spell(symbol, |name| {
+        let (mut name, parts) = (Cow::from(name), Mangled::new(name.as_bytes()));
+        // The library takes the first parameter of such a constructor for a return type.
+        if let Some((_, parameters)) = parts.signature.filter(|_| parts.is_constructor_template) {
+            let end = name.find('.').unwrap_or(name.len());
+            let (start, rest) = name.split_at_checked(end.checked_sub(parameters.len())?)?;
+            name = format!("{start}v{rest}").into();
+        }
+        let (text, is_whole) = cpp_text(&name, DemangleOptions::new())?;
+        // It also leaves the punctuation of an empty pack.
+        let leftovers = [(", &&)", ")"), ("(&&)", "()"), (", )", ")")];
+        is_whole.then(|| {
+            leftovers
+                .iter()
+                .fold(text, |text, (from, to)| text.replace(from, to))
+        })
     })
 }
 
-fn rust(symbol: &str) -> Option<String> {
+fn spell(symbol: &[u8], language: impl FnOnce(&str) -> Option<String>) -> Option<String> {
+    if !matches!(symbol, [b'_', b'Z' | b'R', ..]) {
+        return None;
+    }
+    // A version or `@plt` is no part of the mangling.
+    let symbol = str::from_utf8(symbol).ok()?;
+    let (name, suffix) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
+    Some(language(name)? + suffix)
+}
+
+fn is_rust(symbol: &str) -> bool {
     // But for the hash at its end, a legacy symbol is also valid C++.
     let is_hash = |(at, _): (usize, &str)| {
         let hash = symbol.as_bytes().get(at + 3..at + 20);
         matches!(hash, Some([digits @ .., b'E']) if digits.iter().all(u8::is_ascii_hexdigit))
     };
-    if !symbol.starts_with("_R") && !symbol.rmatch_indices("17h").any(is_hash) {
+    symbol.starts_with("_R") || symbol.rmatch_indices("17h").any(is_hash)
+}
+
+fn rust(symbol: &str) -> Option<String> {
+    if !is_rust(symbol) {
         return None;
     }
     let mut text = Bounded::default();
@@ -39,27 +72,32 @@ fn rust(symbol: &str) -> Option<String> {
 }
 
 fn cpp(symbol: &str) -> Option<String> {
+    let (mut name, is_whole) = cpp_text(symbol, DemangleOptions::new().no_params())?;
+    // Qualifiers go with the parameters.
+    for end in [" &&", " &", " const"] {
+        name.truncate(name.strip_suffix(end).unwrap_or(&name).len());
+    }
+    // The library cannot read every template's signature, but that is not shown anyway.
+    (is_whole || name.ends_with('>')).then_some(name)
+}
+
+/// The text, and whether all of the symbol was understood.
+fn cpp_text(symbol: &str, style: DemangleOptions) -> Option<(String, bool)> {
     // Parts and clones such as `.cold` and `.isra.0` take their function's name.
     let symbol = symbol.split('.').next()?;
     let options = ParseOptions::default().recursion_limit(MAX_DEPTH);
     let (parsed, tail) =
         cpp_demangle::Symbol::with_tail_and_options(symbol.as_bytes(), &options).ok()?;
-    let options = DemangleOptions::new().no_params().no_return_type();
+    let style = style.no_return_type().recursion_limit(MAX_DEPTH);
     let mut text = Bounded::default();
-    (parsed.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH))).ok()?;
-    // Qualifiers go with the parameters, and an empty pack leaves no comma.
-    let name = [" &&", " &", " const"]
-        .iter()
-        .fold(&text.0[..], |name, end| {
-            name.strip_suffix(end).unwrap_or(name)
-        });
-    let name = name.replace(", >", ">");
-    // The library cannot read every template's signature, but that is not shown anyway.
-    (tail.is_empty() || name.ends_with('>')).then(|| with_literal_suffixes(&name))
+    parsed.structured_demangle(&mut text, &style).ok()?;
+    // An empty pack leaves no comma.
+    let name = text.0.replace(", >", ">");
+    Some((with_literal_suffixes(&name), tail.is_empty()))
 }
 
 /// Turns `(unsigned long)64` into `64ul`.
-fn with_literal_suffixes(name: &str) -> String {
+pub(super) fn with_literal_suffixes(name: &str) -> String {
     const SUFFIXES: [(&str, &str); 5] = [
         ("unsigned int)", "u"),
         ("long)", "l"),
@@ -125,6 +163,19 @@ mod tests {
                 String::from_utf8_lossy(&demangle(symbol.as_bytes())),
                 spelled
             );
+        }
+    }
+
+    #[test]
+    fn parameters_come_with_qualifiers_and_before_a_suffix() {
+        for (symbol, spelled) in [
+            ("_ZNKR3Box3getEi.cold", "Box::get(int) const &"),
+            ("_Znwm@plt", "operator new(unsigned long)@plt"),
+            ("_Z3maxIiET_S0_S0_", "max<int>(int, int)"),
+            ("_ZN3BoxC2IiEET_l.isra.0", "Box::Box<int>(int, long)"),
+            ("_Z1fIJEEviDpOT_", "f<>(int)"),
+        ] {
+            assert_eq!(with_parameters(symbol.as_bytes()).unwrap(), spelled);
         }
     }
 

@@ -8,7 +8,7 @@ use super::frame_bounds::FrameBounds;
 use super::plt::Plt;
 use super::spans::{Cuts, Spans};
 use super::table::{Found, SymbolTable};
-use super::{Detail, Place, SymbolKind};
+use super::{Detail, Place, Signature, SymbolKind};
 use crate::base::{ObjectKey, ObjectKind, parallel};
 use crate::binary::{Binary, Section, Store};
 
@@ -64,6 +64,13 @@ impl ElfNames {
 
     pub(super) fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
         self.symbols.address_of(name)
+    }
+
+    pub(super) fn has_overload(&self, function: &Signature) -> bool {
+        match function.plain().ends_with(b"@plt") {
+            true => self.plt.has_overload(function, &self.binary),
+            false => self.symbols.has_overload(function),
+        }
     }
 
     pub(super) fn shrank(&self) -> bool {
@@ -158,18 +165,25 @@ impl ElfNames {
                 function.start = place.offset.wrapping_sub(address - function.start);
                 Some(function)
             });
-            let chain = chains.get(index).and_then(|chain| chain.split_last());
+            let chain = chains.get(index).and_then(|chain| chain.links.split_last());
             let (Some(mut function), Some((outer, inlined))) = (function.clone(), chain) else {
                 answers.end_place(function, None);
                 continue;
             };
             for link in inlined {
                 if let Some(name) = &link.function {
-                    answers.add_inlined(name, link.source());
+                    answers.add_frame(link.describe(Function::inlined(name)), link.source());
                 }
             }
             if let (SymbolKind::Nameless, Some(name)) = (function.kind, &outer.function) {
                 function = Function::named(name.as_bytes(), function.start, function.size);
+                function = outer.describe(function);
+            } else if function.name.starts_with(b"_Z") {
+                // A symbol says more than entries without a linkage name do.
+                let has_symbol =
+                    (outer.function.as_ref()).is_some_and(|it| function.name.starts_with(it));
+                function = outer.describe(function);
+                function.signature.take_if(|_| !has_symbol);
             }
             answers.end_place(Some(function), outer.source());
         }

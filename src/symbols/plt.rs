@@ -5,7 +5,9 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::Signature;
 use super::answers::Function;
+use super::overloads::Overloads;
 use super::table::SymbolTable;
 use crate::base::Arch;
 use crate::binary::{Binary, SlotTarget};
@@ -16,6 +18,7 @@ pub(super) struct Plt {
     sections: Vec<(&'static str, Range<u64>)>,
     /// Sorted by address.
     stubs: OnceLock<Vec<(u64, SlotTarget)>>,
+    overloads: OnceLock<Overloads>,
 }
 
 impl Plt {
@@ -28,6 +31,7 @@ impl Plt {
         Self {
             sections: sections.collect(),
             stubs: OnceLock::new(),
+            overloads: OnceLock::new(),
         }
     }
 
@@ -73,6 +77,19 @@ impl Plt {
         };
         name.extend(b"@plt");
         Some(Function::named(name, start, end - start))
+    }
+
+    /// Whether another stub leads to an overload of `stub`'s function.
+    pub(super) fn has_overload(&self, stub: &Signature, binary: &Binary) -> bool {
+        let stubs = self.stubs.get_or_init(|| self.decode(binary));
+        let symbol_at = |at: usize| match stubs[at] {
+            (start, SlotTarget::Symbol(name)) => (binary.name_at(name), start),
+            (start, SlotTarget::Indirect(_)) => (&[][..], start),
+        };
+        let index = || Overloads::new((0..stubs.len()).map(|at| symbol_at(at).0));
+        self.overloads
+            .get_or_init(index)
+            .has_overload(stub, symbol_at)
     }
 
     fn decode(&self, binary: &Binary) -> Vec<(u64, SlotTarget)> {

@@ -1,5 +1,6 @@
 //! What is asked of the resolver, and what it answers.
 
+use super::Signature;
 use crate::base::Name;
 
 /// One byte of code in an object. A return address has already been moved back into its call.
@@ -29,13 +30,30 @@ pub enum SymbolKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol {
-    /// Demangled, without parameters or a Rust hash.
+    /// Demangled, without a Rust hash, and without parameters unless it is overloaded.
     pub name: Name,
+    pub signature: Option<Signature>,
     pub kind: SymbolKind,
     /// The offset of its first byte; zero if inlined.
     pub start: u64,
     /// Zero if inlined.
     pub size: u64,
+}
+
+impl Symbol {
+    /// Whether a user who wrote `name` means this function, among others perhaps.
+    pub fn answers_to(&self, name: &[u8]) -> bool {
+        *self.name == *name || (self.signature.as_ref()).is_some_and(|it| it.answers_to(name))
+    }
+}
+
+/// A part of an object's DWARF that was not found, by the path at which it is looked for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum MissingFile {
+    /// A `.dwo`, which no `.dwp` holds either.
+    SplitUnit(Name),
+    /// What dwz moved out.
+    Supplement(Name),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +83,8 @@ pub struct Resolved {
     pub ends: Vec<u32>,
     /// Why places in this object have no name, with the remedy.
     pub why_unnamed: Option<String>,
+    /// The places that may lack inlined frames or lines for want of a file, in their order.
+    pub missing: Vec<(usize, MissingFile)>,
 }
 
 impl Resolved {

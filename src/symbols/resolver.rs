@@ -79,7 +79,13 @@ impl Resolver {
                 let addresses = names.addresses(places, layout);
                 let chains = names.chains(store, key, &addresses, detail);
                 let answers = names.answer(places, &addresses, &chains);
-                let resolved = answers.finish(demangle, || names.why_unnamed(key));
+                let has_overload = |function: &_| names.has_overload(function);
+                let mut resolved =
+                    answers.finish_with(demangle, has_overload, || names.why_unnamed(key));
+                let missing = chains.iter().map(|chain| chain.missing.clone()).enumerate();
+                resolved
+                    .missing
+                    .extend(missing.filter_map(|(at, file)| Some((at, file?))));
                 match names.shrank() {
                     true => unnamed("the file was cut short while it was being read".to_owned()),
                     false => resolved,

@@ -1,19 +1,23 @@
 //! The ELF symbols of one object, sorted by address.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::answers::Function;
-use super::demangle;
+use super::overloads::Overloads;
+use super::{Signature, demangle};
 use crate::binary::{Binary, Binding, ElfSymbol, SymbolSource};
 
 /// How many enclosing symbols and aliases a search passes before it gives up.
 const MAX_NESTING: usize = 4096;
+/// No identifiers at the start of a name are longer, unless the table is damaged.
+const MAX_STEM_LEN: usize = 4096;
 
 pub(super) struct SymbolTable {
     files: Vec<Arc<Binary>>,
     /// Aliases keep the order of their file.
     entries: Vec<Entry>,
+    overloads: OnceLock<Overloads>,
 }
 
 struct Entry {
@@ -66,11 +70,28 @@ impl SymbolTable {
                 open.push((index, entry.end));
             }
         }
-        Self { files, entries }
+        Self {
+            files,
+            entries,
+            overloads: OnceLock::new(),
+        }
     }
 
     fn name(&self, entry: &Entry) -> &[u8] {
         self.files[usize::from(entry.file)].name_at(entry.name)
+    }
+
+    pub(super) fn has_overload(&self, function: &Signature) -> bool {
+        // Finding where each name ends would take longer than all the rest.
+        let onward = |entry: &Entry| {
+            let rest = self.files[usize::from(entry.file)].data().get(entry.name..);
+            rest.map_or(&[][..], |rest| &rest[..rest.len().min(MAX_STEM_LEN)])
+        };
+        let index = || Overloads::new(self.entries.iter().map(onward));
+        let symbol_at = |at: usize| (self.name(&self.entries[at]), self.entries[at].start);
+        self.overloads
+            .get_or_init(index)
+            .has_overload(function, symbol_at)
     }
 
     pub(super) fn shrank(&self) -> bool {

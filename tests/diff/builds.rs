@@ -137,3 +137,35 @@ fn shares_and_ratios_agree_with_perf() {
         }
     }
 }
+
+#[test]
+fn the_gate_on_a_function_covers_its_callees_with_children() {
+    let scratch = Scratch::new();
+    scratch.build_spin("");
+    scratch.ok("reperf record -q -g ./spin 50; reperf record -q -g ./spin 400");
+    let gate = |flags| scratch.run(&format!("reperf diff --fail-above 100 {flags}"));
+    let outcome = gate("--children -S mid");
+    assert_eq!(outcome.status, Some(4), "{outcome:?}");
+    assert_ne!(gate("-S mid").status, Some(4));
+    // A filter that matches no frame must not pass.
+    assert_eq!(gate("--children -S absent").status, Some(1));
+}
+
+#[test]
+#[ignore = "needs g++ and clang"]
+fn a_newly_inlined_function_is_neither_gone_nor_new() {
+    for compiler in ["g++", "clang++"] {
+        let scratch = Scratch::new();
+        let json = scratch.ok(&format!(
+            "for how in '' -DINLINE; do
+                 {compiler} -O1 -g $how -o app $PROGRAMS/scopes.cc; reperf record -q -g ./app
+             done
+             reperf diff --children --json --sort symbol"
+        ));
+        let mut own = changes(&json);
+        own.retain(|(name, _)| name.contains("app::") || name.contains("host"));
+        assert!(own.len() >= 28, "{compiler}: {own:#?}");
+        own.retain(|(_, percent)| percent.is_none_or(|percent| percent <= -100.0));
+        assert_eq!(own, [], "{compiler}");
+    }
+}

@@ -7,6 +7,8 @@ mod debuginfod;
 mod kernel;
 pub mod lookup;
 mod mapped_often;
+mod missing_dwarf;
 pub mod recorded;
+mod scopes;
 mod spans;
 mod tables;

@@ -1,6 +1,7 @@
 //! `report`'s text, and the small commands beside it.
 
 mod against_perf;
+mod inlined;
 
 use reperf::format::Group;
 

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::{Name, ObjectId, ObjectKey, ObjectKind, escape};
 use crate::binary::Memo;
-use crate::profile::{FunctionKind, Profile, Weight};
+use crate::profile::{FunctionKind, Profile, Weight, explain_missing};
 use crate::symbols::{Detail, Place, SymbolKind, demangle};
 use disassembly::{Instruction, Target, disassemble};
 use image::{Image, Linking, Slot};
@@ -140,6 +140,13 @@ impl<'a> Annotator<'a> {
             files: &files,
             full_paths: self.options.full_paths,
         };
+        let mut notices = self.stale_sources(key, &image, resolved.files.iter().zip(&files));
+        notices.extend(resolved.missing.first().map(|(_, file)| {
+            format!(
+                "Inlined functions are not shown: {}",
+                explain_missing(&key.path, file, 0)
+            )
+        }));
         Ok(Annotation {
             address: image.address,
             hottest: listing.hottest(&instructions),
@@ -148,7 +155,7 @@ impl<'a> Annotator<'a> {
             } else {
                 listing.interleave(instructions)
             },
-            notices: self.stale_sources(key, &image, resolved.files.iter().zip(&files)),
+            notices,
         })
     }
 

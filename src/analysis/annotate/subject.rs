@@ -87,7 +87,7 @@ impl Subject {
             .symbols;
         symbols
             .iter()
-            .any(|symbol| symbol.kind == SymbolKind::Inlined && *symbol.name == *name)
+            .any(|symbol| symbol.kind == SymbolKind::Inlined && symbol.answers_to(name))
     }
 
     pub(super) fn place(&self, offset: u64) -> Place {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::names::stable_name;
 use crate::base::{Identity, Name, ObjectKind};
-use crate::profile::{Code, DsoId, FunctionId, FunctionKind, Profile};
+use crate::profile::{Code, DsoId, Function, FunctionId, FunctionKind, Profile, Signature};
 
 /// Stands for all of an object's code that has no name, where addresses cannot be compared.
 const UNNAMED: &str = "[unnamed]";
@@ -47,14 +47,22 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
             ));
         }
     }
-    let rebuilt = rebuilt(&all);
+    let (rebuilt, overloaded) = (rebuilt(&all), overloaded(profiles, &all));
     for (profile, dsos) in profiles.iter_mut().zip(&all) {
         let names: Vec<Name> = dsos.iter().map(|dso| dso.name.clone()).collect();
         let unnamed = Name::from(UNNAMED);
         profile.rename(&names, |function| match function.kind {
             FunctionKind::Cut | FunctionKind::Wait => None,
             FunctionKind::Named | FunctionKind::Inlined => {
-                Some(stable_name(&function.name()).as_ref().into())
+                let dso = &names[function.dso.index()];
+                let is_overloaded =
+                    |it: &&Signature| overloaded.contains(&(dso.clone(), it.plain().clone()));
+                let full = function
+                    .signature
+                    .as_ref()
+                    .filter(is_overloaded)
+                    .and_then(Signature::full);
+                Some(full.cloned().unwrap_or_else(|| plain_name(function)))
             }
             FunctionKind::Nameless | FunctionKind::Address => {
                 let moves = rebuilt.contains(&names[function.dso.index()]);
@@ -69,6 +77,27 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
 /// stack that passes through two of them would count twice.
 pub fn merge_objects(profile: &mut Profile) {
     profile.rename(&vec![Name::default(); profile.code().dso_count()], |_| None);
+}
+
+fn plain_name(function: &Function) -> Name {
+    match &function.signature {
+        Some(signature) => signature.plain().clone(),
+        None => stable_name(&function.name()).as_ref().into(),
+    }
+}
+
+/// The objects and plain names of the functions that have overloads in any recording. These show
+/// their parameters in all, or the build that adds an overload would rename the function.
+fn overloaded(profiles: &[Profile], all: &[Vec<Dso>]) -> FxHashSet<(Name, Name)> {
+    let mut found = FxHashSet::default();
+    for (code, dsos) in profiles.iter().map(Profile::code).zip(all) {
+        for function in (0..code.function_count() as u32).map(|id| code.function(FunctionId(id))) {
+            let signature = function.signature.as_ref().filter(|it| it.is_overloaded);
+            let dso = &dsos[function.dso.index()].name;
+            found.extend(signature.map(|it| (dso.clone(), it.plain().clone())));
+        }
+    }
+    found
 }
 
 /// One for each [`DsoId`].
@@ -152,7 +181,7 @@ fn lone_files(code: &Code, own: &[Dso], other: &[Dso]) -> Vec<(usize, FxHashSet<
         if let (Some(names), FunctionKind::Named) =
             (&mut names[function.dso.index()], function.kind)
         {
-            names.insert(stable_name(&function.name()).as_ref().into());
+            names.insert(plain_name(function));
         }
     }
     let telling = |(index, names): (usize, Option<FxHashSet<Name>>)| {

@@ -212,12 +212,13 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         // The browser opens on self cost, whose trees are of callers unless -g says otherwise.
         args.no_children = !args.children;
     }
-    let (mut query, layout) = args.plan(reader.recording())?;
+    let (mut query, mut layout) = args.plan(reader.recording())?;
     // The browser annotates, for which it needs every address.
     if !browses {
         query.grain = layout.hist.grain();
     }
     let profile = input::load(reader, query)?;
+    args.hide_filtered_columns(&mut layout, &profile);
     let grouped = (args.group || args.no_group).then_some(args.group);
     let alone = |event| EventGroup::alone(&profile, event);
     let groups = match &args.weighing.event {

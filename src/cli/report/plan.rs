@@ -2,10 +2,11 @@
 
 use super::Args;
 use crate::analysis::{Field, HistOptions, Metric, SortKey};
+use crate::base::Name;
 use crate::cli::output::wants_colour;
 use crate::cli::status::Usage;
 use crate::format::{Attr, branch_bit, event_kind, sample_bit};
-use crate::profile::{Dimension, Query, has_stacks};
+use crate::profile::{Dimension, Profile, Query, has_stacks};
 use crate::session::Recording;
 use crate::views::report::Layout;
 
@@ -43,7 +44,7 @@ impl Args {
             _ => USUAL_KEYS,
         };
         let stacks = any(&has_stacks) && !branches;
-        let mut layout = self.layout(usual, stacks)?;
+        let layout = self.layout(usual, stacks)?;
         let mut query = Query {
             max_stack: self.max_stack,
             filter: self.filters.filter()?,
@@ -57,31 +58,41 @@ impl Args {
             |field: &Field| matches!(field, Field::Metric(metric) if metric.is_latency());
         query.latency = layout.columns.iter().any(is_latency);
         self.weighing.require(&mut query, recording)?;
-        query.detail.inline = query.stacks && !self.symbols.no_inline;
+        query.detail.inline = self.symbols.inlines(&query);
         if !branches && query.dimensions.iter().any(Dimension::is_of_branch) {
             return Err(Usage("the from keys need branch stacks; record with -b".into()).into());
         }
-        // As in perf, a column that a filter leaves only one value in is not shown.
-        if self.fields.is_none() && !layout.hist.children && !self.hierarchy {
-            let filter = &query.filter;
-            let lists = [
-                (SortKey::COMM, &filter.comms),
-                (SortKey::DSO, &filter.dsos),
-                (SortKey::SYMBOL, &filter.symbols),
-            ];
-            for (key, _) in lists.into_iter().filter(|(_, names)| names.len() == 1) {
-                if layout
-                    .columns
-                    .iter()
-                    .filter(|field| matches!(field, Field::Key(_)))
-                    .count()
-                    > 1
-                {
-                    layout.columns.retain(|field| *field != Field::Key(key));
-                }
+        Ok((query, layout))
+    }
+
+    /// As in perf, a column that a filter leaves only one value in is not shown.
+    pub(super) fn hide_filtered_columns(&self, layout: &mut Layout, profile: &Profile) {
+        if self.fields.is_some() || layout.hist.children || self.hierarchy {
+            return;
+        }
+        let (filter, code) = (&profile.query.filter, profile.code());
+        // One name may stand for several overloads, or for the functions that it is inlined into.
+        let is_only_symbol = |name: &Name| {
+            let mut entries = profile.events.iter().flat_map(|event| event.entries());
+            entries.all(|entry| *code.function_at(entry.leaf()).name() == **name)
+        };
+        let keys = [
+            (SortKey::COMM, filter.comms.len() == 1),
+            (SortKey::DSO, filter.dsos.len() == 1),
+            (
+                SortKey::SYMBOL,
+                matches!(&filter.symbols[..], [name] if is_only_symbol(name)),
+            ),
+        ];
+        for (key, _) in keys.into_iter().filter(|(_, is_fixed)| *is_fixed) {
+            let shown = layout
+                .columns
+                .iter()
+                .filter(|it| matches!(it, Field::Key(_)));
+            if shown.count() > 1 {
+                layout.columns.retain(|field| *field != Field::Key(key));
             }
         }
-        Ok((query, layout))
     }
 
     fn layout(&self, usual_keys: &str, has_stacks: bool) -> anyhow::Result<Layout> {

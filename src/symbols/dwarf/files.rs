@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use addr2line::SplitDwarfLoad;
@@ -11,14 +11,15 @@ use gimli::{DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use rayon::prelude::*;
 
 use super::units::Units;
-use crate::base::{BuildId, ObjectKey};
+use crate::base::{BuildId, Name, ObjectKey};
 use crate::binary::{Binary, Store};
+use crate::symbols::MissingFile;
 
 pub(super) type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 pub(super) type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 
 /// Names and lines need no others, and expanding a compressed one is slow.
-const NEEDED: [SectionId; 10] = [
+const NEEDED: [SectionId; 11] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
     SectionId::DebugStr,
@@ -29,12 +30,14 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugRanges,
     SectionId::DebugRngLists,
     SectionId::DebugStrOffsets,
+    SectionId::DebugTypes,
 ];
 
 pub(super) struct Files {
     main: Arc<Binary>,
     /// What dwz moved out.
     supplement: Option<Binary>,
+    pub missing_supplement: Option<MissingFile>,
     packages: OnceLock<Vec<Binary>>,
     units: OnceLock<Units>,
 }
@@ -52,6 +55,25 @@ fn load(file: &Binary, name: fn(SectionId) -> Option<&'static str>) -> Dwarf<'_>
 
 fn path(text: Option<Reader<'_>>) -> &Path {
     Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.slice())))
+}
+
+/// Where the store looks for a file that the object's DWARF names.
+fn beside(store: &Store, key: &ObjectKey, link: &Path) -> Name {
+    let home = key.path.as_path().parent().unwrap_or(Path::new("/"));
+    let path: PathBuf = store.rooted(&home.join(link)).components().collect();
+    path.as_path().into()
+}
+
+pub(super) fn missing_split_unit(
+    store: &Store,
+    key: &ObjectKey,
+    wanted: &SplitDwarfLoad<Reader>,
+) -> MissingFile {
+    MissingFile::SplitUnit(beside(
+        store,
+        key,
+        &path(wanted.comp_dir).join(path(wanted.path)),
+    ))
 }
 
 /// Whether the first unit, which is the one that addr2line takes, is the split unit `id`.
@@ -103,8 +125,12 @@ pub(in crate::symbols) fn split_files(
 
 impl Files {
     pub(super) fn new(store: &Store, key: &ObjectKey, main: Arc<Binary>) -> Self {
+        let supplement = store.supplement(key, &main);
+        let link = main.supplement_link().filter(|_| supplement.is_none());
         Self {
-            supplement: store.supplement(key, &main),
+            missing_supplement: link
+                .map(|(link, _)| MissingFile::Supplement(beside(store, key, link))),
+            supplement,
             main,
             packages: OnceLock::new(),
             units: OnceLock::new(),

@@ -3,8 +3,12 @@
 //! An addr2line context parses the header of every unit that it can see, and serves one thread.
 //! So the sampled units are dealt into shards, each with a context that sees little else.
 
+mod cpp;
+mod entries;
 mod files;
+mod outline;
 mod shard;
+mod subprograms;
 mod units;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,26 +16,42 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::Detail;
-use super::answers::Source;
+use super::answers::{Function, Source};
+use super::{Detail, MissingFile};
 use crate::base::{Name, ObjectKey};
 use crate::binary::{Binary, Store};
 use files::Files;
 pub(super) use files::split_files;
 use shard::{Query, Shard};
+use subprograms::Subprogram;
 
 /// Less DWARF than this is not worth a thread of its own.
 const BYTES_PER_SHARD: usize = 128 << 10;
 
-/// The functions at an address: innermost inlined first, the real one last.
-pub(super) type Chain = Vec<Link>;
+#[derive(Default)]
+pub(super) struct Chain {
+    /// The functions at an address: innermost inlined first, the real one last.
+    pub links: Vec<Link>,
+    /// A file that would have told more.
+    pub missing: Option<MissingFile>,
+}
 
 pub(super) struct Link {
     pub function: Option<Name>,
+    pub subprogram: Subprogram,
     source: Option<(Name, u32)>,
 }
 
 impl Link {
+    /// Adds what its entries say to a function that has its name.
+    pub(super) fn describe<'a>(&'a self, function: Function<'a>) -> Function<'a> {
+        Function {
+            signature: self.subprogram.signature.as_ref(),
+            is_overloaded: self.subprogram.is_overloaded,
+            ..function
+        }
+    }
+
     pub(super) fn source(&self) -> Source<'_> {
         self.source
             .as_ref()
@@ -110,7 +130,7 @@ impl DebugInfo {
                     ))
                 });
             let mut chains = Vec::new();
-            chains.resize_with(addresses.len(), Chain::new);
+            chains.resize_with(addresses.len(), Chain::default);
             for (index, chain) in shards.answer(files, located.collect()) {
                 chains[index] = chain;
             }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use addr2line::{Context, Location, LookupContinuation, LookupResult};
+use addr2line::{Context, Location, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{DwarfFileType, DwoId};
 use rustc_hash::FxHashMap;
 
-use super::files::{Dwarf, Files, Reader};
-use super::units::is_shallow;
-use super::{Chain, Detail, Link};
+use super::entries::{Entries, File, Unit};
+use super::files::{Dwarf, Files, Reader, missing_split_unit};
+use super::outline::{Language, Outline};
+use super::subprograms::{Subprogram, Subprograms, needs_entries};
+use super::{Chain, Detail, Link, MissingFile};
 use crate::base::{Name, ObjectKey};
 use crate::binary::Store;
 
@@ -25,6 +28,9 @@ pub(super) struct Shard<'a> {
     /// Made by the thread that first needs it.
     context: Option<gimli::Result<Context<Reader<'a>>>>,
     names: Names,
+    subprograms: Subprograms<'a>,
+    main: Arc<File<'a>>,
+    split: FxHashMap<DwoId, Result<Arc<Unit<'a>>, MissingFile>>,
 }
 
 /// Copies of the context's strings, by where the originals lie.
@@ -48,50 +54,152 @@ impl Names {
 
 impl<'a> Shard<'a> {
     pub(super) fn new(files: &'a Files, units: Vec<usize>) -> Self {
+        let dwarf = Arc::new(files.dwarf());
         Self {
             files,
             units,
             context: None,
             names: Names::default(),
+            subprograms: Subprograms::new(Entries::new(&dwarf)),
+            main: File::new(dwarf),
+            split: FxHashMap::default(),
         }
     }
 
     /// `None` if the unit is damaged, or refers to one that this shard cannot see.
     pub(super) fn chain(&mut self, query: &Query) -> Option<Chain> {
-        let (files, names) = (self.files, &mut self.names);
-        let open = || Context::from_dwarf(view(files, &self.units));
-        let context = self.context.get_or_insert_with(open).as_ref().ok()?;
-        if !query.detail.inline {
-            let source = names.source(context.find_location(query.address).ok()?);
-            return Some(vec![Link {
-                function: None,
-                source,
-            }]);
-        }
-        let mut lookup = context.find_frames(query.address);
-        let mut frames = loop {
-            match lookup {
-                LookupResult::Output(frames) => break frames.ok()?,
-                LookupResult::Load { load, continuation } => {
-                    let slot = &files.units().get(query.unit).split_file;
-                    let split = files.split_unit(query.store, query.key, &load, slot);
-                    let split = split.filter(|dwarf| {
-                        matches!(dwarf.units().next(), Ok(Some(unit)) if is_shallow(dwarf, &unit))
-                    });
-                    lookup = continuation.resume(split.map(Arc::new));
-                }
-            }
+        let open = || Context::from_dwarf(view(self.files, &self.units));
+        let context = self.context.take().unwrap_or_else(open);
+        let chain = context
+            .as_ref()
+            .ok()
+            .and_then(|context| match query.detail.inline {
+                true => self.frames(context, query),
+                false => self.line(context, query),
+            });
+        self.context = Some(context);
+        chain
+    }
+
+    fn line(&mut self, context: &Context<Reader<'a>>, query: &Query) -> Option<Chain> {
+        let link = Link {
+            function: None,
+            subprogram: Subprogram::default(),
+            source: self
+                .names
+                .source(context.find_location(query.address).ok()?),
         };
-        let mut chain = Chain::new();
+        Some(Chain {
+            links: vec![link],
+            missing: None,
+        })
+    }
+
+    fn frames(&mut self, context: &Context<Reader<'a>>, query: &Query) -> Option<Chain> {
+        let mut frames = self
+            .complete(context.find_frames(query.address), query)
+            .ok()?;
+        let (mut links, mut unit) = (Vec::new(), None);
         while let Some(frame) = frames.next().ok()? {
-            chain.push(Link {
-                function: frame
-                    .function
-                    .map(|function| names.get(function.name.slice())),
-                source: names.source(frame.location.filter(|_| query.detail.lines)),
+            let mut describe = || {
+                let function = frame.function.as_ref()?;
+                let mut unit = || {
+                    unit.get_or_insert_with(|| self.unit_at(context, query))
+                        .clone()
+                };
+                // A skeleton does not say what language its split unit is in.
+                let language = function.language.map(Language::new);
+                let language = language.or_else(|| unit()?.outline().language)?;
+                let unit = needs_entries(language, function.name.slice()).then(unit)??;
+                Some(self.subprograms.describe(&unit, frame.dw_die_offset?))
+            };
+            links.push(Link {
+                subprogram: describe().unwrap_or_default(),
+                function: (frame.function).map(|function| self.names.get(function.name.slice())),
+                source: self
+                    .names
+                    .source(frame.location.filter(|_| query.detail.lines)),
             });
         }
-        Some(chain)
+        Some(Chain {
+            missing: self.missing(&links, context, query),
+            links,
+        })
+    }
+
+    /// The file, if any, for want of which these frames may not be all.
+    fn missing(
+        &mut self,
+        links: &[Link],
+        context: &Context<Reader<'a>>,
+        query: &Query,
+    ) -> Option<MissingFile> {
+        let is_lost = |link: &Link| link.function.is_none() || link.subprogram.is_incomplete;
+        if let Some(supplement) = &self.files.missing_supplement {
+            return links
+                .split_last()?
+                .1
+                .iter()
+                .any(is_lost)
+                .then(|| supplement.clone());
+        }
+        // Clang can repeat the inlined functions in the skeleton.
+        (!self.split.is_empty() && links.iter().all(is_lost)).then_some(())?;
+        let skeleton = self.complete(context.find_dwarf_and_unit(query.address), query)?;
+        self.split.get(&skeleton.dwo_id?)?.clone().err()
+    }
+
+    /// Loads the split units that a lookup asks for.
+    fn complete<L>(&mut self, mut lookup: LookupResult<L>, query: &Query) -> L::Output
+    where
+        L: LookupContinuation<Buf = Reader<'a>>,
+    {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.load(&load, query));
+                }
+            }
+        }
+    }
+
+    fn load(
+        &mut self,
+        wanted: &SplitDwarfLoad<Reader<'a>>,
+        query: &Query,
+    ) -> Option<Arc<Dwarf<'a>>> {
+        let Query { store, key, .. } = *query;
+        let skeleton =
+            (self.files.units()).skeleton(&self.files.dwarf(), wanted.dwo_id, query.unit)?;
+        let Some(dwarf) = self
+            .files
+            .split_unit(store, key, wanted, &skeleton.split_file)
+        else {
+            let missing = missing_split_unit(store, key, wanted);
+            self.split.insert(wanted.dwo_id, Err(missing));
+            return None;
+        };
+        let (header, dwarf) = (dwarf.units().next().ok()?, Arc::new(dwarf));
+        let outline = Outline::of_unit(&dwarf, header);
+        (!outline.is_too_deep).then_some(())?;
+        let file = File::new(Arc::clone(&dwarf));
+        let unit = (self.subprograms.entries).unit(&file, header?, || Some(outline));
+        self.split.insert(wanted.dwo_id, Ok(unit?));
+        Some(dwarf)
+    }
+
+    /// The unit that the frames at an address come from.
+    fn unit_at(&mut self, context: &Context<Reader<'a>>, query: &Query) -> Option<Arc<Unit<'a>>> {
+        let found = self.complete(context.find_dwarf_and_unit(query.address), query)?;
+        if found.dwarf.file_type == DwarfFileType::Dwo {
+            return self.split.get(&found.dwo_id?)?.clone().ok();
+        }
+        let outline = || {
+            let unit = self.files.units().starting_at(found.offset().0)?;
+            Some(Arc::clone(unit.outline(&self.files.dwarf())))
+        };
+        (self.subprograms.entries).unit(&self.main, found.header, outline)
     }
 }
 
@@ -114,7 +222,7 @@ fn view<'a>(files: &'a Files, wanted: &[usize]) -> Dwarf<'a> {
         });
     }
     for unit in units.iter() {
-        if tables.contains_key(&unit.abbreviations.0) && !unit.is_shallow(&whole) {
+        if tables.contains_key(&unit.abbreviations.0) && unit.outline(&whole).is_too_deep {
             tables.remove(&unit.abbreviations.0);
         }
     }

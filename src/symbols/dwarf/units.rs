@@ -1,15 +1,14 @@
 //! Which compilation unit holds an address.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use gimli::{DebugAbbrevOffset, DebugInfoOffset, UnitType};
+use gimli::{DebugAbbrevOffset, DebugInfoOffset, DwoId, UnitType};
 
-use super::files::{Dwarf, Files, Reader};
+use super::files::{Dwarf, Files};
+use super::outline::Outline;
 use crate::binary::{Binary, Timeline};
 
-/// addr2line recurses once for each level of inlining. Compilers stay below a few hundred.
-const MAX_NESTING: isize = 1000;
 /// The ranges of one unit beyond this many are left out, as units could all share one long list.
 const MAX_RANGES_PER_BYTE: usize = 4;
 
@@ -28,7 +27,7 @@ pub(super) struct Unit {
     size: usize,
     may_have_code: bool,
     indexed: bool,
-    shallow: OnceLock<bool>,
+    outline: OnceLock<Arc<Outline>>,
     pub split_file: OnceLock<Option<Binary>>,
 }
 
@@ -72,7 +71,7 @@ impl Units {
                     UnitType::Compilation | UnitType::Skeleton(_)
                 ),
                 indexed: false,
-                shallow: OnceLock::new(),
+                outline: OnceLock::new(),
                 split_file: OnceLock::new(),
             }));
         }
@@ -100,6 +99,26 @@ impl Units {
 
     pub(super) fn get(&self, unit: usize) -> &Unit {
         &self.units[unit]
+    }
+
+    pub(super) fn starting_at(&self, offset: usize) -> Option<&Unit> {
+        let index = self
+            .units
+            .binary_search_by_key(&offset, |unit| unit.offset.0);
+        self.units.get(index.ok()?)
+    }
+
+    /// The skeleton of a split unit. It is `likely`, unless several units hold one address.
+    pub(super) fn skeleton(&self, dwarf: &Dwarf, id: DwoId, likely: usize) -> Option<&Unit> {
+        let has_id = |unit: &&Unit| {
+            let parsed = dwarf.unit_header(unit.offset).and_then(|it| dwarf.unit(it));
+            parsed.is_ok_and(|parsed| parsed.dwo_id == Some(id))
+        };
+        self.units
+            .get(likely)
+            .into_iter()
+            .chain(&self.units)
+            .find(has_id)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Unit> {
@@ -149,28 +168,8 @@ impl Units {
 }
 
 impl Unit {
-    /// Whether addr2line can read it without overflowing the stack.
-    pub(super) fn is_shallow(&self, dwarf: &Dwarf) -> bool {
-        let check = || {
-            dwarf
-                .unit_header(self.offset)
-                .is_ok_and(|h| is_shallow(dwarf, &h))
-        };
-        *self.shallow.get_or_init(check)
+    pub(super) fn outline(&self, dwarf: &Dwarf) -> &Arc<Outline> {
+        let read = || Outline::of_unit(dwarf, dwarf.unit_header(self.offset).ok());
+        self.outline.get_or_init(read)
     }
-}
-
-pub(super) fn is_shallow<'a>(dwarf: &Dwarf<'a>, header: &gimli::UnitHeader<Reader<'a>>) -> bool {
-    let reaches_limit = || {
-        let abbreviations = dwarf.abbreviations(header)?;
-        let mut entries = header.entries_raw(&abbreviations, None)?;
-        while !entries.is_empty() && entries.next_depth() < MAX_NESTING {
-            if let Some(abbreviation) = entries.read_abbreviation()? {
-                entries.skip_attributes(abbreviation.attributes())?;
-            }
-        }
-        gimli::Result::Ok(entries.next_depth() >= MAX_NESTING)
-    };
-    // addr2line stops at the same error.
-    !reaches_limit().unwrap_or(false)
 }

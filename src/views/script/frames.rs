@@ -81,12 +81,14 @@ impl StackLines {
 
     fn format(&self, code: &Code, id: LocationId, text: &mut Vec<u8>) -> Slot {
         let (start, location, frames) = (text.len(), code.location(id), code.frames_at(id));
-        let mut form = if frames.len() > 1 {
-            Form::Inlined
-        } else {
-            Form::Plain
+        // A filter may have had inlined functions looked up that there is no field to show.
+        let (mut form, count) = match frames.len() {
+            count @ 2.. if self.style.fields.has(Field::Symbol) => (Form::Inlined, count),
+            _ => (Form::Plain, 1),
         };
-        for frame in frames.map(|frame| code.frame(frame)) {
+        let own = code.own_frame(id);
+        for frame in frames.take(count).map(|frame| code.frame(frame)) {
+            let frame = if count == 1 { &own } else { frame };
             text.extend_from_slice(&[b'\t'; 17]);
             self.style
                 .write_names_around(code, frame, text, |text, from| match location.is_span {

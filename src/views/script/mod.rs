@@ -76,7 +76,8 @@ impl Script {
             || has_branches && any(&[Field::Dso]);
         let named = any(&[Field::Symbol, Field::SourceLine, Field::BranchSymbols])
             || !cursor.filter.symbols.is_empty();
-        let inline = cursor.stacks && self.options.inline && any(&[Field::Symbol]);
+        let shows_inlined = cursor.stacks && any(&[Field::Symbol]);
+        let inline = self.options.inline && (shows_inlined || !cursor.filter.symbols.is_empty());
         cursor.detail = named.then_some(Detail {
             inline,
             lines: any(&[Field::SourceLine]),
