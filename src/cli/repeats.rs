@@ -13,10 +13,10 @@ use super::Cli;
 #[rustfmt::skip]
 const SETTINGS: &[&str] = &[
     "aio", "buildid-dir", "call-graph", "clockid", "command-lines", "compression-level", "compute",
-    "count", "delay", "directory", "entries", "fail-above", "field-separator", "fields", "format",
+    "count", "delay", "directory", "entries", "fail-above", "field-separator", "format",
     "freq", "interval-count", "interval-print", "iterations", "log-fd", "man", "max-size",
     "max-stack", "mmap-pages", "order", "output", "percent-limit", "percent-type", "percentage",
-    "prefix", "prefix-strip", "repeat", "sort", "stdio-color", "switch-max-files", "switch-output",
+    "prefix", "prefix-strip", "repeat", "stdio-color", "switch-max-files", "switch-output",
     "threads", "time-quantum", "timeout", "title",
 ];
 

@@ -2,6 +2,7 @@
 
 mod against_perf;
 mod inlined;
+mod repeats;
 
 use reperf::format::Group;
 

@@ -1,7 +1,5 @@
 //! The value of `report -g`.
 
-use std::str::FromStr;
-
 use crate::analysis::Direction;
 use crate::views::report::{GraphMode, GraphStyle, GraphValue};
 
@@ -44,13 +42,19 @@ impl GraphSpec {
             value: self.value,
         })
     }
-}
 
-impl FromStr for GraphSpec {
-    type Err = String;
+    /// Each of `values` has passed [`GraphSpec::check`], and changes only what it names.
+    pub fn of(values: &[String]) -> Self {
+        let apply = |spec: Self, text: &String| spec.with(text).unwrap_or(spec);
+        values.iter().fold(Self::default(), apply)
+    }
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (mut spec, mut has_threshold) = (Self::default(), false);
+    pub fn check(text: &str) -> Result<String, String> {
+        Self::default().with(text).map(|_| text.to_owned())
+    }
+
+    fn with(self, text: &str) -> Result<Self, String> {
+        let (mut spec, mut has_threshold) = (self, false);
         for word in text
             .split(',')
             .map(str::trim)

@@ -50,11 +50,11 @@ pub struct Args {
 
     /// Tell rows apart by these keys; a leading + adds to the default, comm,dso,symbol
     #[arg(short, long, value_name = "KEYS")]
-    sort: Option<String>,
+    sort: Vec<String>,
 
     /// Show these columns: overhead, overhead_children, overhead_sys, overhead_us, latency, sample, period, or sort keys
     #[arg(short = 'F', long, value_name = "FIELDS")]
-    fields: Option<String>,
+    fields: Vec<String>,
 
     /// Count each sample toward its callers too (the default with call graphs)
     #[arg(long, overrides_with = "no_children")]
@@ -65,8 +65,8 @@ pub struct Args {
     no_children: bool,
 
     /// graph, fractal, flat, folded or none; a threshold; caller or callee; function or address; percent, period or count
-    #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "graph")]
-    call_graph: Option<GraphSpec>,
+    #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "graph", value_parser = GraphSpec::check)]
+    call_graph: Vec<String>,
 
     /// Start call trees at their roots, as -g caller does
     #[arg(short = 'G', long)]
@@ -265,9 +265,8 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
 impl Args {
     /// Options that only shape text ask for text.
     fn browses(&self) -> anyhow::Result<bool> {
-        let lists_chains = self
-            .call_graph
-            .and_then(|spec| spec.style(false))
+        let lists_chains = GraphSpec::of(&self.call_graph)
+            .style(false)
             .is_some_and(|style| matches!(style.mode, GraphMode::Flat | GraphMode::Folded));
         let textual = [
             (self.json, "--json"),

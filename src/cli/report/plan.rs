@@ -1,6 +1,7 @@
 //! Turns `report`'s options, and what the recording holds, into a query and a layout.
 
 use super::Args;
+use super::graph_spec::GraphSpec;
 use crate::analysis::{Field, HistOptions, Metric, SortKey};
 use crate::base::Name;
 use crate::cli::output::wants_colour;
@@ -14,6 +15,13 @@ const USUAL_KEYS: &str = "comm,dso,symbol";
 const BRANCH_KEYS: &str = "comm,dso_from,symbol_from,symbol_to,cycles";
 const MEMORY_KEYS: &str =
     "local_weight,mem,symbol,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked,local_ins_lat";
+
+/// The lists of a repeated option as one. A later list adds to the first, with a `+` or without.
+fn joined(lists: &[String]) -> Option<String> {
+    let (first, later) = lists.split_first()?;
+    let append = |all, list: &String| format!("{all},{}", list.trim_start_matches('+'));
+    Some(later.iter().fold(first.clone(), append))
+}
 
 impl Args {
     pub(super) fn plan(&self, recording: &Recording) -> anyhow::Result<(Query, Layout)> {
@@ -67,7 +75,7 @@ impl Args {
 
     /// As in perf, a column that a filter leaves only one value in is not shown.
     pub(super) fn hide_filtered_columns(&self, layout: &mut Layout, profile: &Profile) {
-        if self.fields.is_some() || layout.hist.children || self.hierarchy {
+        if !self.fields.is_empty() || layout.hist.children || self.hierarchy {
             return;
         }
         let (filter, code) = (&profile.query.filter, profile.code());
@@ -96,11 +104,9 @@ impl Args {
     }
 
     fn layout(&self, usual_keys: &str, has_stacks: bool) -> anyhow::Result<Layout> {
-        let exact_fields = self
-            .fields
-            .as_deref()
-            .filter(|fields| !fields.starts_with('+'));
-        let sort = match self.sort.as_deref() {
+        let (sort, fields) = (joined(&self.sort), joined(&self.fields));
+        let exact_fields = fields.as_deref().filter(|fields| !fields.starts_with('+'));
+        let sort = match sort.as_deref() {
             Some(more) if more.starts_with('+') => {
                 self.parse(&format!("{usual_keys},{}", &more[1..]))?
             }
@@ -109,7 +115,7 @@ impl Args {
             None => self.parse(usual_keys)?,
         };
         let mut fields = self.parse(
-            self.fields
+            fields
                 .as_deref()
                 .unwrap_or_default()
                 .trim_start_matches('+'),
@@ -163,7 +169,7 @@ impl Args {
             Field::Key(key) => Some(*key),
             Field::Metric(_) => None,
         });
-        let spec = self.call_graph.unwrap_or_default();
+        let spec = GraphSpec::of(&self.call_graph);
         let graph = spec.style(children || self.inverted).filter(|_| has_stacks);
         let hist = HistOptions {
             keys: keys.collect(),
