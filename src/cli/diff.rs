@@ -165,13 +165,17 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         .collect();
     let layout = args.layout();
     let written = with_stdout(!args.json, |out| match args.json {
-        true => Ok(diff::write_json(
-            out,
-            &files,
-            &comparisons,
-            &notes,
-            &layout,
-        )?),
+        true => {
+            let losses = profiles.iter().flat_map(Profile::losses);
+            let notes: Vec<String> = notes.iter().cloned().chain(losses).collect();
+            Ok(diff::write_json(
+                out,
+                &files,
+                &comparisons,
+                &notes,
+                &layout,
+            )?)
+        }
         false => Ok(diff::write(out, &files, &comparisons, &layout)?),
     });
     let mut status = Status::Success;

@@ -23,6 +23,7 @@ mod grain;
 mod history;
 mod hits;
 mod locations;
+mod losses;
 mod missing_dwarf;
 mod notices;
 mod ordered;

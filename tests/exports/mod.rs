@@ -1,6 +1,7 @@
 //! `export` and `report --json`.
 
 mod clients;
+mod losses;
 
 use std::collections::BTreeMap;
 

@@ -81,6 +81,7 @@ impl Source {
             host: recording.features.hostname.clone(),
             times,
             date,
+            losses: profile.losses(),
         }
     }
 }

@@ -46,6 +46,8 @@ pub struct Source {
     pub times: (u64, u64),
     /// The first of those as nanoseconds since 1970, if it says.
     pub date: Option<u64>,
+    /// See [`Profile::losses`](crate::profile::Profile::losses).
+    pub losses: Vec<String>,
 }
 
 /// What makes two objects one.
@@ -178,6 +180,11 @@ impl Merged {
 
     pub fn object_of(&self, function: &Function) -> &Object {
         &self.objects[function.object as usize]
+    }
+
+    /// The sentences on what the recordings lack.
+    pub fn losses(&self) -> impl Iterator<Item = &String> {
+        self.sources.iter().flat_map(|source| &source.losses)
     }
 
     /// The word for what periods count.

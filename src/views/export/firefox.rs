@@ -122,10 +122,18 @@ fn meta(merged: &Merged, tracks: &[Track]) -> Value {
         .map(|source| source.name.as_str())
         .collect();
     let date = merged.sources.iter().find_map(|source| source.date);
+    let loss = |line| json!({"label": "Warning", "format": "string", "value": line});
+    let losses: Vec<Value> = merged.losses().map(loss).collect();
+    // The profiler shows the product as the title, and `extra` only in a menu.
+    let mark = if losses.is_empty() {
+        ""
+    } else {
+        " (incomplete)"
+    };
     let mut meta = json!({
         "version": GECKO_VERSION,
         "preprocessedProfileVersion": PROCESSED_VERSION,
-        "product": format!("{} in {}", merged.event, names.join(", ")),
+        "product": format!("{} in {}{mark}", merged.event, names.join(", ")),
         "importedFrom": "reperf",
         "categories": categories,
         "interval": usual_interval(tracks) as f64 / 1e6,
@@ -138,6 +146,9 @@ fn meta(merged: &Merged, tracks: &[Track]) -> Value {
         "doesNotUseFrameImplementation": true,
         "sourceCodeIsNotOnSearchfox": true,
     });
+    if !losses.is_empty() {
+        meta["extra"] = json!([{"label": "Missing samples", "entries": losses}]);
+    }
     if merged.counts_time {
         meta["sampleUnits"] = json!({"time": "ms", "eventDelay": "ms", "threadCPUDelta": "ns"});
     }

@@ -14,12 +14,10 @@ pub(super) fn write(out: &mut (dyn Write + Send), merged: &Merged) -> io::Result
         r#"{{"version":1,"event":{event},"unit":"{unit}","samples":{},"period":{}"#,
         total.samples, total.period
     )?;
-    write_table(
-        out,
-        "recordings",
-        &merged.sources,
-        |source| json!({"name": source.name, "host": source.host.as_ref().map(|host| host.text())}),
-    )?;
+    write_table(out, "recordings", &merged.sources, |source| {
+        let host = source.host.as_ref().map(|host| host.text());
+        json!({"name": source.name, "host": host, "losses": source.losses})
+    })?;
     write_table(out, "threads", &merged.threads, |thread| {
         let (pid, tid) = (thread.pid as i32, thread.tid as i32);
         json!({"recording": thread.source, "pid": pid, "tid": tid, "comm": thread.comm.text()})

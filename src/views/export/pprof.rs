@@ -194,6 +194,8 @@ impl Builder<'_> {
             .sources
             .iter()
             .map(|source| source.times.1 - source.times.0);
+        let mut comment = vec![self.string(format_args!("event: {}", merged.event))];
+        comment.extend(merged.losses().map(|line| self.string(line)));
         self.profile = Profile {
             sample_type: vec![samples, weight],
             period_type: Some(weight),
@@ -207,7 +209,7 @@ impl Builder<'_> {
                     .unwrap_or(0),
             ),
             duration_nanos: signed(spans.fold(0, u64::saturating_add)),
-            comment: vec![self.string(format_args!("event: {}", merged.event))],
+            comment,
             ..Profile::default()
         };
     }

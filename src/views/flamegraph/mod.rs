@@ -69,7 +69,7 @@ impl Graph<'_> {
         // With a fixed period, this makes the numbers as short as counts of samples.
         let scale = periods.fold(0, greatest_common_divisor).max(1);
         let settings = json!({
-            "row": picture::ROW, "top": picture::TOP, "margin": picture::MARGIN,
+            "row": picture::ROW, "top": self.top(), "margin": picture::MARGIN,
             "character": picture::CHARACTER, "hangs": self.options.reverse,
             "time": self.merged.counts_time, "scale": scale, "palette": colours::PALETTE.as_flattened(),
             "partial": self.boxes.is_partial,

@@ -13,12 +13,15 @@ use crate::views::text::display_width;
 /// In pixels.
 const WIDTH: usize = 1200;
 pub(super) const ROW: usize = 17;
-pub(super) const TOP: usize = 78;
+/// The height of a header without warnings, and what each of those adds.
+const HEADER: usize = 78;
+const WARNING: usize = 20;
 pub(super) const MARGIN: usize = 12;
 pub(super) const CHARACTER: f64 = 6.7;
 const NARROWEST: f64 = 1.0;
 /// In columns. One name may be in thousands of boxes.
 const LONGEST_TOOLTIP: usize = 500;
+const MOST_WARNINGS: usize = 4;
 
 impl Graph<'_> {
     /// Leaves the `svg` element open.
@@ -29,7 +32,8 @@ impl Graph<'_> {
             .map(|(cell, ..)| cell.depth + 1)
             .max()
             .unwrap_or(1);
-        let (height, title) = (TOP + rows * ROW + MARGIN, xml(&self.title()));
+        let top = self.top();
+        let (height, title) = (top + rows * ROW + MARGIN, xml(&self.title()));
         write!(
             out,
             r##"<?xml version="1.0" encoding="UTF-8"?>
@@ -47,7 +51,7 @@ impl Graph<'_> {
             } else {
                 rows - 1 - cell.depth
             };
-            self.draw_cell(out, cell, (x, TOP + row * ROW), width)?;
+            self.draw_cell(out, cell, (x, top + row * ROW), width)?;
         }
         write!(
             out,
@@ -57,11 +61,32 @@ impl Graph<'_> {
 <text id="title" x="{MARGIN}" y="26">{title}</text>
 <text id="summary" x="{MARGIN}" y="46">{}</text>
 "##,
-            TOP - 4,
+            top - 4,
             xml(&self.summary())
         )?;
+        for (index, line) in self.warnings().iter().enumerate() {
+            let (y, line) = (46 + (index + 1) * WARNING, xml(line));
+            writeln!(
+                out,
+                r#"<text class="warning" x="{MARGIN}" y="{y}">{line}</text>"#
+            )?;
+        }
         self.draw_legend(out)?;
         writeln!(out, "</g>")
+    }
+
+    /// Where the header ends.
+    pub(super) fn top(&self) -> usize {
+        HEADER + self.warnings().len() * WARNING
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut lines: Vec<String> = self.merged.losses().cloned().collect();
+        if lines.len() > MOST_WARNINGS {
+            let rest = lines.drain(MOST_WARNINGS - 1..).count();
+            lines.push(format!("There are {rest} more such warnings."));
+        }
+        lines
     }
 
     /// The boxes that are wide enough to see, each with its left edge and width.

@@ -38,9 +38,9 @@
   const header = byId("header");
   const legend = byId("legend");
   const controls = add(header, "g", {});
-  const details = add(header, "text", { id: "details", x: margin, y: 66 });
+  const details = add(header, "text", { id: "details", x: margin, y: top - 12 });
   const found = add(controls, "text", { id: "found", x: -230, y: 24, "text-anchor": "end" });
-  const reset = add(controls, "text", { id: "reset", x: 0, y: 66, "text-anchor": "end" });
+  const reset = add(controls, "text", { id: "reset", x: 0, y: top - 12, "text-anchor": "end" });
   const search = add(controls, "foreignObject", { x: -220, y: 7, width: 220, height: 24 })
     .appendChild(document.createElementNS("http://www.w3.org/1999/xhtml", "input"));
   Object.assign(search, { id: "search", placeholder: "Search (regular expression)" });
