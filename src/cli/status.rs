@@ -3,6 +3,8 @@
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use crate::sys::address_space::Limit;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Success,
@@ -35,10 +37,24 @@ pub fn conclude(outcome: anyhow::Result<Status>) -> ExitCode {
         Ok(Status::Workload(status)) => status,
         Err(error) if reader_left(&error) => 0,
         Err(error) => {
-            notice(format_args!("reperf: {error:#}"));
+            notice(format_args!("reperf: {}", explained(&error)));
             if error.is::<Usage>() { 2 } else { 1 }
         }
     })
+}
+
+/// Names the limit on memory if that may be the cause. A thread whose stack cannot be mapped fails
+/// with `EAGAIN`, and most errors keep only the text of their cause.
+fn explained(error: &anyhow::Error) -> String {
+    let text = format!("{error:#}");
+    let [again, no_memory] = [libc::EAGAIN, libc::ENOMEM].map(std::io::Error::from_raw_os_error);
+    let causes = [again, no_memory, ErrorKind::OutOfMemory.into()];
+    match Limit::current() {
+        Some(limit) if causes.iter().any(|it| text.contains(&it.to_string())) => {
+            format!("{text}; for more memory, {limit}")
+        }
+        _ => text,
+    }
 }
 
 /// A closed pipe, as under `| head`, is the reader's choice and no failure.

@@ -23,7 +23,8 @@ impl Mapped {
         PREVIOUS_ACTION.get_or_init(install_handler);
         // SAFETY: another process may change the file. Readers take its bytes as untrusted and
         // check each access against a length that never changes; `on_sigbus` covers truncation.
-        let map = unsafe { Mmap::map(file)? };
+        let map =
+            unsafe { Mmap::map(file) }.inspect_err(super::address_space::exit_if_limit_was_hit)?;
         let slot = Slot::take();
         slot.shrank.store(false, SeqCst);
         slot.start.store(map.as_ptr() as usize, SeqCst);

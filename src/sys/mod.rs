@@ -1,5 +1,6 @@
 //! The kernel's interfaces. All `unsafe` code lives here.
 
+pub mod address_space;
 pub(crate) mod bpf;
 pub(crate) mod child;
 pub(crate) mod clock;

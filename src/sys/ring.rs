@@ -41,7 +41,8 @@ impl Ring {
         let (anywhere, len) = (std::ptr::null_mut(), data_len + page_size());
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let base =
-            unsafe { rustix::mm::mmap(anywhere, len, protection, MapFlags::SHARED, event, 0) }?;
+            unsafe { rustix::mm::mmap(anywhere, len, protection, MapFlags::SHARED, event, 0) }
+                .inspect_err(|&errno| super::address_space::exit_if_limit_was_hit(&errno.into()))?;
         Ok(Self {
             base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
             data_len,

@@ -1,5 +1,6 @@
 //! Cut, corrupt, contrived and changing input, which must never crash, hang or mislead a reader.
 
+mod memory;
 mod mutants;
 mod parsers;
 mod refusals;

@@ -96,7 +96,7 @@ fn judge(scratch: &Scratch, command: &str) -> Result<i32, (Fault, String)> {
     let says = |phrase| outcome.stderr.contains(phrase);
     let (warns, fails) = (says("is damaged at offset"), says("reperf: "));
     let fault = match outcome.status {
-        _ if says("panicked") => Fault::Panic,
+        _ if says("panicked") || says("out of memory") => Fault::Panic,
         Some(status @ 0) if !warns && !fails => return Ok(status),
         Some(1 | 2) if !outcome.stderr.is_empty() => return Ok(1),
         Some(status @ 3) if warns && !fails => return Ok(status),

@@ -93,6 +93,7 @@ impl Screen {
             give_back();
             report(panic);
         }));
+        crate::sys::address_space::before_exit(give_back);
         take()?;
         Ok(screen)
     }
