@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::{Binary, Contents, content_identity, kallsyms, kernel, open_regular};
 use crate::base::{BuildId, Identity};
+use crate::sys::file_owner::AsOwner;
 
 const LINKS: &str = ".build-id";
 
@@ -275,10 +276,14 @@ impl Cache {
         fill: impl FnOnce(&mut File) -> io::Result<bool>,
     ) -> Result<(), CacheError> {
         let attempt = || {
+            let owner = AsOwner::of_home(&self.dir);
             make_private_dir(&self.dir)?;
             let mut copy = NamedTempFile::new_in(&self.dir)?;
+            // A thread that `fill` started would keep the owner's ids.
+            drop(owner);
             let sound = fill(copy.as_file_mut())? && kind.accepts(copy.as_file(), identity);
             if sound {
+                let _owner = AsOwner::of_home(&self.dir);
                 copy.persist(
                     self.make_folder(name, identity.id())?
                         .join(kind.file_name()),

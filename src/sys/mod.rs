@@ -6,6 +6,7 @@ pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod control;
 pub(crate) mod event_fd;
+pub(crate) mod file_owner;
 pub(crate) mod heap;
 pub mod mapped;
 pub(crate) mod pfm;

@@ -206,3 +206,26 @@ fn perf_finds_our_entries_and_we_find_its() {
         assert_eq!(names(&scratch, &key, &outer), "outer");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn root_leaves_a_users_cache_to_that_user() {
+    let scratch = Scratch::new();
+    scratch.build_spin("");
+    let outcome = scratch.run(&format!(
+        "cp $REPERF own; cc -O1 -o new $PROGRAMS/spin.c
+         chown 65534:65534 .
+         reperf record -q -g -o root.data ./spin 50; rm spin; chown 65534 root.data
+         find .debug ! -user 65534 -o ! -group 65534 >foreign
+         {AS_NOBODY} ./own record -g ./new 50; rm new
+         for file in root.data perf.data; do {AS_NOBODY} ./own report -i $file -S leaf -g none; done"
+    ));
+    assert_eq!(outcome.status, Some(0), "{outcome:?}");
+    assert_eq!(scratch.read("foreign"), b"");
+    assert_eq!(outcome.stdout.matches("[.] leaf").count(), 2, "{outcome:?}");
+
+    // A cache that is not the user's stays root's.
+    let owners = "mkdir roots; reperf buildid-cache --buildid-dir roots/cache --add own
+         test -d roots/cache/.build-id; find roots ! -user 0";
+    assert_eq!(scratch.ok(owners), "");
+}
