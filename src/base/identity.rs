@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 /// Up to 20 bytes that name the contents of a file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,11 +58,84 @@ impl fmt::Debug for BuildId {
     }
 }
 
-/// What proves that a file is the one that ran.
+/// What a binary holds, in two parts, so that a stripped copy is seen to have the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(pub BuildId);
+
+impl Digest {
+    const CODE_LEN: usize = 9;
+    const WITHOUT_SYMBOLS: u8 = 1;
+    const WITH_SYMBOLS: u8 = 2;
+
+    /// From hashes of its code and of all of it.
+    pub fn new(code: &[u8; 32], has_symbols: bool, whole: &[u8; 32]) -> Self {
+        let mut bytes = [0; BuildId::MAX_LEN];
+        bytes[..Self::CODE_LEN].copy_from_slice(&code[..Self::CODE_LEN]);
+        bytes[Self::CODE_LEN] = match has_symbols {
+            true => Self::WITH_SYMBOLS,
+            false => Self::WITHOUT_SYMBOLS,
+        };
+        bytes[Self::CODE_LEN + 1..]
+            .copy_from_slice(&whole[..BuildId::MAX_LEN - Self::CODE_LEN - 1]);
+        let len = BuildId::MAX_LEN as u8;
+        Self(BuildId { bytes, len })
+    }
+
+    pub fn has_symbols(self) -> bool {
+        self.0.bytes[Self::CODE_LEN] == Self::WITH_SYMBOLS
+    }
+
+    pub fn has_code_of(self, other: Self) -> bool {
+        self.0.bytes[..Self::CODE_LEN] == other.0.bytes[..Self::CODE_LEN]
+    }
+
+    /// Whether either file may stand for the other. Two symbol tables for one code may differ.
+    pub fn agrees_with(self, other: Self) -> bool {
+        self == other || self.has_code_of(other) && !(self.has_symbols() && other.has_symbols())
+    }
+}
+
+/// Which of the files that have one build-id is meant. Once the digest is known, it alone counts.
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Version {
+    /// A hash of the file's inode number, size and times, which can be had without reading it.
+    pub stamp: u64,
+    pub digest: Option<Digest>,
+}
+
+impl Version {
+    /// The id by which a note gives its digest.
+    pub fn stand_in(self) -> BuildId {
+        let mut bytes = [0xff; BuildId::MAX_LEN];
+        bytes[..8].copy_from_slice(&self.stamp.to_le_bytes());
+        let len = BuildId::MAX_LEN as u8;
+        BuildId { bytes, len }
+    }
+
+    fn best(self) -> Result<Digest, u64> {
+        self.digest.ok_or(self.stamp)
+    }
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        self.best() == other.best()
+    }
+}
+
+impl Hash for Version {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.best().hash(state);
+    }
+}
+
+/// What shows that a file is the one that ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {
-    /// The linker's GNU build-id note.
+    /// The linker's GNU build-id note alone. Tools that change a file leave it as it is.
     BuildId(BuildId),
+    /// The build-id, and which file with that id.
+    Versioned(BuildId, Version),
     /// The first 20 bytes of the file's SHA-256, for a file with no note that fits perf.data.
     Content(BuildId),
 }
@@ -69,14 +143,38 @@ pub enum Identity {
 impl Identity {
     /// The bytes under which the cache files it.
     pub fn id(self) -> BuildId {
-        let (Self::BuildId(id) | Self::Content(id)) = self;
+        let (Self::BuildId(id) | Self::Versioned(id, _) | Self::Content(id)) = self;
         id
     }
 
     pub fn build_id(self) -> Option<BuildId> {
         match self {
-            Self::BuildId(id) => Some(id),
+            Self::BuildId(id) | Self::Versioned(id, _) => Some(id),
             Self::Content(_) => None,
         }
+    }
+
+    pub fn version(self) -> Option<Version> {
+        match self {
+            Self::Versioned(_, version) => Some(version),
+            _ => None,
+        }
+    }
+
+    /// This identity, once the hash is known for which [`Identity::stand_in`] stood.
+    pub fn with_hash(self, hash: BuildId) -> Self {
+        match self {
+            Self::Versioned(id, version) => {
+                let digest = Some(Digest(hash));
+                Self::Versioned(id, Version { digest, ..version })
+            }
+            Self::Content(_) => Self::Content(hash),
+            Self::BuildId(_) => self,
+        }
+    }
+
+    /// The id that a mapping has until its file is hashed.
+    pub fn stand_in(self) -> BuildId {
+        self.version().map_or(self.id(), Version::stand_in)
     }
 }

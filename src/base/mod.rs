@@ -17,7 +17,7 @@ mod stop_reason;
 pub use arch::Arch;
 pub use cpu_set::{CpuSet, CpuSetError};
 pub(crate) use hex::hex_digits;
-pub use identity::{BuildId, Identity};
+pub use identity::{BuildId, Digest, Identity, Version};
 pub use jit_image::{JitFile, JitImage, JitRecords};
 pub use mode::CpuMode;
 pub(crate) use name::write_escaped;

@@ -50,6 +50,7 @@ pub struct Packer<W: Write> {
     tar: tar::Builder<zstd::Encoder<'static, W>>,
     folders: FxHashMap<BuildId, PathBuf>,
     packed: FxHashSet<(BuildId, EntryKind)>,
+    linked: FxHashSet<BuildId>,
 }
 
 fn header(kind: EntryType, size: u64) -> Header {
@@ -71,6 +72,7 @@ impl<W: Write> Packer<W> {
             tar: tar::Builder::new(encoder),
             folders: FxHashMap::default(),
             packed: FxHashSet::default(),
+            linked: FxHashSet::default(),
         };
         let name = recording.file_name().filter(|name| !is_hidden(name));
         let name = Path::new(name.unwrap_or(OsStr::new("perf.data")));
@@ -120,6 +122,12 @@ impl<W: Write> Packer<W> {
         let path = root
             .join(&self.folders[&file.id])
             .join(file.kind.file_name());
+        // For perf, where the archive is unpacked with tar.
+        if matches!(file.kind, EntryKind::Version(_)) && self.linked.insert(file.id) {
+            let link = path.with_file_name(EntryKind::Elf.file_name());
+            let target = file.kind.file_name();
+            (self.tar).append_link(&mut header(EntryType::Symlink, 0), link, target)?;
+        }
         let mut header = header(EntryType::Regular, file.data().len() as u64);
         self.tar.append_data(&mut header, path, file.data())
     }
@@ -172,9 +180,7 @@ impl Member {
         let parts: Vec<_> = path.components().map(plain).collect::<Option<_>>()?;
         match parts[..] {
             [top, ref name @ .., id, file] if top == CACHE => {
-                let kind = EntryKind::ALL
-                    .into_iter()
-                    .find(|kind| file == kind.file_name())?;
+                let kind = EntryKind::of_file_name(file)?;
                 Some(Self::Cached(
                     name.iter().collect(),
                     BuildId::from_hex(id.to_str()?)?,
@@ -291,7 +297,7 @@ impl Destination<'_> {
         kind: EntryKind,
     ) -> Result<(), UnpackError> {
         let (identity, size) = (Identity::BuildId(id), entry.size());
-        if self.cache.holds(identity, kind, size) {
+        if self.cache.holds_exactly(identity, kind, size) {
             return Ok(());
         }
         let mut read = Ok(0);

@@ -51,7 +51,7 @@ impl Binary {
     fn is_described_by(&self, candidate: &Self) -> bool {
         let id = &self.headers.build_id;
         if id.iter().any(|&byte| byte != 0) {
-            return *id == candidate.headers.build_id;
+            return *id == candidate.headers.build_id && self.has_code_sections_of(candidate);
         }
         let link = self.debug_link();
         link.is_some_and(|(_, checksum)| checksum == crc32fast::hash(candidate.data()))
@@ -111,14 +111,19 @@ impl Store {
         let richness = local.as_ref().unwrap_or(binary).richness();
         let wanted = binary.build_id().filter(|_| richness < 2);
         let fetched = wanted.and_then(|id| self.fetch(key, id, Artifact::DebugInfo));
-        fetched.filter(|file| file.richness() > richness).or(local)
+        let is_better = |file: &Binary| file.richness() > richness && binary.is_described_by(file);
+        fetched.filter(is_better).or(local)
     }
 
     /// The debug file on this machine, which may depend on the path that `key` gives `binary`.
     pub(crate) fn local_debug_file(&self, key: &ObjectKey, binary: &Binary) -> Option<Binary> {
         const RICHEST: u8 = 3;
         let paths = debug_paths(key.path.as_path(), binary);
-        let mut candidates = self.candidates(self.debug_id(key, binary), paths);
+        let id = self.debug_id(key, binary);
+        // The cache may also hold a whole copy of a file that ran stripped.
+        let copies = std::iter::once_with(|| self.cache.binaries(id)).flatten();
+        let copies = copies.filter_map(|path| Binary::open(&path).ok());
+        let mut candidates = self.candidates(id, paths).chain(copies);
         let (mut best, mut richness) = (None, binary.richness());
         while richness < RICHEST
             && let Some(candidate) = candidates.next()

@@ -12,7 +12,8 @@ use object::{Endian, elf};
 use super::compressed::Codec;
 use super::contents::{Contents, content_identity, open_regular};
 use super::elf_headers::{Headers, Packing, SectionEntry, Segment};
-use crate::base::{Arch, BuildId, Identity};
+use super::version::stamp_of;
+use crate::base::{Arch, BuildId, Digest, Identity, Version};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BinaryError {
@@ -30,6 +31,9 @@ pub struct Binary {
     path: Option<PathBuf>,
     pub(super) headers: Headers,
     content_identity: OnceLock<Identity>,
+    /// That of the file that it was read from.
+    stamp: Option<u64>,
+    pub(super) digest: OnceLock<Digest>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,12 +52,14 @@ impl Binary {
 
     pub fn from_file(file: &File) -> Result<Self, BinaryError> {
         let contents = Contents::map(file)?;
-        match Codec::of_file(&contents) {
+        let binary = match Codec::of_file(&contents) {
             Some(codec) => {
                 Self::from_bytes(codec.expand(&contents, None).ok_or(BinaryError::NotElf)?)
             }
             None => Self::new(contents),
-        }
+        };
+        let stamp = Some(stamp_of(&file.metadata()?));
+        Ok(Self { stamp, ..binary? })
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, BinaryError> {
@@ -66,6 +72,8 @@ impl Binary {
             contents,
             path: None,
             content_identity: OnceLock::new(),
+            stamp: None,
+            digest: OnceLock::new(),
         })
     }
 
@@ -123,12 +131,18 @@ impl Binary {
         *self.content_identity.get_or_init(hash)
     }
 
-    /// Whether this is the file that `identity` names.
+    /// Whether this is the file that `identity` names, or a copy that is more or less stripped.
     pub fn matches(&self, identity: Identity) -> bool {
+        let is_version = |Version { stamp, digest }| {
+            self.stamp == Some(stamp) || digest.is_some_and(|ran| self.digest().agrees_with(ran))
+        };
+        self.has_id(identity.id()) && identity.version().is_none_or(is_version)
+    }
+
+    pub(crate) fn has_id(&self, id: BuildId) -> bool {
         // perf keeps the first 20 bytes of a longer id.
         let note = &self.headers.build_id;
         let noted = BuildId::new(&note[..note.len().min(BuildId::MAX_LEN)]);
-        let id = identity.id();
         // A tool that rewrites a recording may drop the mark that tells a hash from a build-id.
         noted.is_some_and(|noted| noted.matches(&id))
             || (self.build_id().is_none() && self.content_identity().id() == id)
@@ -165,7 +179,7 @@ impl Binary {
         bytes.get(usize::try_from(address - load.address).ok()?..)
     }
 
-    fn loads(&self) -> impl Iterator<Item = &Segment> {
+    pub(super) fn loads(&self) -> impl Iterator<Item = &Segment> {
         let segments = self.headers.segments.iter();
         segments.filter(|segment| segment.kind == elf::PT_LOAD)
     }
@@ -183,7 +197,7 @@ impl Binary {
         })
     }
 
-    fn segment_bytes(&self, segment: &Segment) -> Option<&[u8]> {
+    pub(super) fn segment_bytes(&self, segment: &Segment) -> Option<&[u8]> {
         let rest = self.data().get(usize::try_from(segment.offset).ok()?..)?;
         rest.get(..usize::try_from(segment.file_size).ok()?)
     }

@@ -17,6 +17,7 @@ mod memo;
 mod perf_map;
 mod store;
 mod timeline;
+mod version;
 
 pub use cache::{Cache, CacheEntry, CacheError, CacheFile, EntryKind};
 pub use contents::{Contents, content_identity, open_regular};
@@ -28,3 +29,4 @@ pub(crate) use memo::Memo;
 pub(crate) use perf_map::{PerfMap, perf_map_lines};
 pub use store::{RecordingClock, Store, StoreOptions, Unavailable};
 pub(crate) use timeline::Timeline;
+pub(crate) use version::stamp_of;

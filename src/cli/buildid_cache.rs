@@ -200,8 +200,8 @@ impl Job<'_> {
             .collect();
         missing
             .retain(|&(_, identity)| !kinds.iter().any(|&kind| self.cache.serves(identity, kind)));
-        missing.sort();
-        missing.dedup();
+        missing.sort_by_key(|(path, identity)| (path.clone(), identity.id()));
+        missing.dedup_by_key(|(path, identity)| (path.clone(), identity.id()));
         for (path, identity) in missing {
             writeln!(out, "{} {path}", identity.id())?;
         }

@@ -6,7 +6,7 @@ use super::bytes::{Malformed, Reader, Words, Writer, until_nul};
 use super::frame::{RawRecord, TooLarge, record_kind as kind, write_record};
 use super::note::Note;
 use super::sample::SampleId;
-use crate::base::{BuildId, CpuMode, Identity};
+use crate::base::{BuildId, CpuMode, Identity, Version};
 
 /// The bit of `misc` that means data mapping, exec, switch out or synthesized fork.
 const MISC_A: u32 = 13;
@@ -18,6 +18,8 @@ const KSYMBOL_UNREGISTER: u16 = 1;
 const UPDATE_NAME: u64 = 2;
 /// In the byte after a zero build-id length: the 20 bytes are a content hash.
 const CONTENT_IDENTITY: u8 = 1;
+/// In the same byte, it says that a [`Version`]'s stamp follows the padded path.
+const STAMP_FOLLOWS: u8 = b'v';
 /// Names are repeated on every line of output, so they are cut well above the kernel's own limits.
 const COMM_LIMIT: usize = 256;
 const PATH_LIMIT: usize = 8192;
@@ -449,14 +451,31 @@ impl<'a> Mmap<'a> {
                 FileId::Identity(Identity::BuildId(id)) => w
                     .bytes(&[id.as_bytes().len() as u8, 0, 0, 0])
                     .bytes(&id.padded()),
+                FileId::Identity(Identity::Versioned(id, _)) => w
+                    .bytes(&[id.as_bytes().len() as u8, STAMP_FOLLOWS, 0, 0])
+                    .bytes(&id.padded()),
                 FileId::Identity(Identity::Content(id)) => {
                     w.bytes(&[0, CONTENT_IDENTITY, 0, 0]).bytes(&id.padded())
                 }
             };
             w.u32(prot).u32(flags);
         }
-        w.padded_string(self.path, 8)
+        w.padded_string(self.path, 8);
+        // Other readers take it for more of the path's padding.
+        match self.identity().and_then(Identity::version) {
+            Some(version) => w.u64(version.stamp),
+            None => w,
+        }
     }
+}
+
+/// `r` is at a mapping's protection and flags, which the path follows.
+fn stamp_after_path(r: &Reader) -> Option<u64> {
+    let mut r = r.clone();
+    r.take(8).ok()?;
+    r.take((text(&r, PATH_LIMIT).len() + 1).next_multiple_of(8))
+        .ok()?;
+    r.u64().ok()
 }
 
 impl FileId {
@@ -474,10 +493,18 @@ impl FileId {
         let id = r.take(BuildId::MAX_LEN)?;
         let identity = match (len, spelling) {
             (0, CONTENT_IDENTITY) => BuildId::new(id).map(Identity::Content),
-            _ => id
-                .get(..usize::from(len))
-                .and_then(BuildId::new)
-                .map(Identity::BuildId),
+            _ => id.get(..usize::from(len)).and_then(BuildId::new).map(
+                |id| match stamp_after_path(r).filter(|_| spelling == STAMP_FOLLOWS) {
+                    Some(stamp) => Identity::Versioned(
+                        id,
+                        Version {
+                            stamp,
+                            digest: None,
+                        },
+                    ),
+                    None => Identity::BuildId(id),
+                },
+            ),
         };
         Ok(identity.map_or(Self::NONE, Self::Identity))
     }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::code::{Code, Location, LocationId};
 use super::grain::SpanLocations;
 use super::locations::Locations;
-use crate::base::{Identity, Name, ObjectId, ObjectKey, ObjectKind};
+use crate::base::{Name, ObjectId, ObjectKey, ObjectKind};
 use crate::binary::{Store, StoreOptions};
 use crate::format::tracing::{EventFormat, TracingData};
 use crate::format::{Attr, event_kind};
@@ -29,7 +29,8 @@ pub struct Reader {
     /// The symbol and offset of each kernel address that a tracepoint has shown.
     kernel_symbols: Mutex<FxHashMap<u64, Option<(Name, u64)>>>,
     lazy: Vec<LazyTables>,
-    unwind_tables: Mutex<FxHashMap<Identity, Arc<UnwindTable>>>,
+    /// By the address of the binary, which each keeps alive.
+    unwind_tables: Mutex<FxHashMap<usize, Arc<UnwindTable>>>,
     locations: Mutex<Locations>,
     pub(super) code: Code,
 }
@@ -224,15 +225,14 @@ impl Reader {
     pub(super) fn unwind_table(&self, object: ObjectId) -> Option<&UnwindTable> {
         let open = || {
             let (store, key) = (self.store().clone(), self.key(object).clone());
-            let (binary, identity) = (store.open(&key).ok()?, key.identity);
+            let binary = store.open(&key).ok()?;
+            let address = Arc::as_ptr(&binary) as usize;
             let table = Arc::new(UnwindTable::new(binary, move || store.debug_file(&key)));
             let mut shared = self
                 .unwind_tables
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner);
-            Some(identity.map_or(table.clone(), |identity| {
-                shared.entry(identity).or_insert(table).clone()
-            }))
+            Some(shared.entry(address).or_insert(table).clone())
         };
         self.lazy[object.index()]
             .unwind

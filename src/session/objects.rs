@@ -82,12 +82,11 @@ impl Objects {
             _ if self.inodes.get(&key.path) == Some(&None) => None,
             _ => self.listed.get(&key.path).copied().flatten(),
         };
-        key.identity = match key.identity {
-            Some(Identity::Content(id)) => {
-                Some(Identity::Content(*self.hashes.get(&id).unwrap_or(&id)))
-            }
-            identity => identity.or(listed.map(Identity::BuildId)),
+        let hashed = |identity: Identity| match self.hashes.get(&identity.stand_in()) {
+            Some(&hash) => identity.with_hash(hash),
+            None => identity,
         };
+        key.identity = (key.identity.map(hashed)).or(listed.map(Identity::BuildId));
         key
     }
 

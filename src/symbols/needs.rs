@@ -46,12 +46,7 @@ impl Needs<'_> {
 
     fn add_binary(&mut self, kind: EntryKind) -> Result<(), Unavailable> {
         let binary = self.store.open(self.key)?;
-        let id = self.store.filing_id(self.key);
-        let kind = if self.key.identity.is_some() {
-            kind
-        } else {
-            EntryKind::Unidentified
-        };
+        let (id, kind) = self.store.entry_for(self.key, &binary, kind);
         self.add(id, kind, binary.clone());
         let debug_file = self.store.debug_file(self.key);
         if let Some(debug_file) = &debug_file {

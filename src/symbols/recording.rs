@@ -47,6 +47,8 @@ fn clock_of(recording: &Recording) -> RecordingClock {
         is_monotonic,
         earliest_zero: stated.or_else(estimated),
         latest_zero: stated,
+        last_sample: (stated.zip(features.sample_times))
+            .and_then(|(zero, (_, last))| zero.checked_add(Duration::from_nanos(last))),
     }
 }
 

@@ -130,7 +130,7 @@ fn each_piece_holds_the_names_that_it_needs_and_the_cache_none() {
             counts.len() >= 2 && counts.iter().all(|(named, _)| *named > 0),
             "{counts:?}"
         );
-        assert_eq!(scratch.ok("find .debug -name jit"), "");
+        assert_eq!(scratch.ok("find . -name jit"), "");
     }
 }
 

@@ -12,3 +12,4 @@ pub mod recorded;
 mod scopes;
 mod spans;
 mod tables;
+mod versions;

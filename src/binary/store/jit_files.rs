@@ -18,6 +18,8 @@ pub struct RecordingClock {
     /// Bounds on the time since the epoch at which it showed zero.
     pub earliest_zero: Option<Duration>,
     pub latest_zero: Option<Duration>,
+    /// Since the epoch, if the recording says so. Its file's own time is later if it was copied.
+    pub last_sample: Option<Duration>,
 }
 
 impl Store {

@@ -17,7 +17,7 @@ use super::{
     Binary, BinaryError, Cache, EntryKind, JitHistory, JitRefusal, Memo, PerfMap, content_identity,
     kernel,
 };
-use crate::base::{BuildId, Identity, JitFile, Name, ObjectKey, ObjectKind};
+use crate::base::{BuildId, Identity, JitFile, Name, ObjectKey, ObjectKind, Version};
 
 #[derive(Clone, Debug, Default)]
 pub struct StoreOptions {
@@ -55,6 +55,12 @@ pub enum Unavailable {
     )]
     Differs(Identity),
     #[error(
+        "the recording has only its build-id, which several different files have; put the one \
+         that ran at its path and pass --symfs /, or run `reperf buildid-cache --remove {0}` and \
+         add it"
+    )]
+    Ambiguous(BuildId),
+    #[error(
         "the recording has no build-id for it, and the file here is another or a newer one; \
          if it is the same, pass --symfs /"
     )]
@@ -86,7 +92,7 @@ pub struct Store {
     local_by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
     namesakes: Memo<Identity, Arc<Mutex<Namesakes>>>,
     /// With the length, since a stripped copy has the identity of the whole file.
-    by_identity: Memo<(Identity, usize), Arc<Binary>>,
+    by_identity: Memo<(Identity, usize, Option<u64>), Arc<Binary>>,
     pub(super) debug_files: Memo<ObjectKey, Option<Arc<Binary>>>,
     jit_dumps: Memo<JitFile, Option<Arc<JitHistory>>>,
     perf_maps: Memo<JitFile, Result<Arc<PerfMap>, JitRefusal>>,
@@ -130,15 +136,20 @@ impl Store {
                 return self.find_unidentified(key).map(Arc::new);
             };
             self.announce(key);
-            let binary = self.local(key, identity).or_else(|why| {
+            self.local(key, identity).or_else(|why| {
                 let is_file = matches!(key.kind, ObjectKind::File { .. });
                 let fetched = || {
                     let id = identity.build_id().filter(|_| is_file)?;
-                    Some(self.shared(identity, self.fetch(key, id, Artifact::Executable)?))
+                    let binary = self.fetch(key, id, Artifact::Executable)?;
+                    binary
+                        .matches(identity)
+                        .then(|| self.shared(identity, binary))
                 };
-                self.namesake(identity).or_else(fetched).ok_or(why)
-            })?;
-            Ok(self.renamed_twin(key, &binary).map_or(binary, Arc::new))
+                match why {
+                    Unavailable::Ambiguous(_) => Err(why),
+                    _ => self.namesake(identity).or_else(fetched).ok_or(why),
+                }
+            })
         })
     }
 
@@ -162,8 +173,13 @@ impl Store {
     }
 
     fn shared(&self, identity: Identity, binary: Binary) -> Arc<Binary> {
-        self.by_identity
-            .get(&(identity, binary.data().len()), || Arc::new(binary))
+        // Two files that have only a build-id in common may differ.
+        let path = binary
+            .path()
+            .filter(|_| matches!(identity, Identity::BuildId(_)));
+        let inode = path.and_then(|path| Some(path.metadata().ok()?.ino()));
+        let key = (identity, binary.data().len(), inode);
+        self.by_identity.get(&key, || Arc::new(binary))
     }
 
     fn namesake(&self, identity: Identity) -> Option<Arc<Binary>> {
@@ -183,34 +199,20 @@ impl Store {
         job(&mut namesakes.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// GNU ld leaves symbol names out of the build-id, so two builds can share one and differ in
-    /// names. If so, the file that has been at the recorded path since the recording is the one.
-    fn renamed_twin(&self, key: &ObjectKey, found: &Binary) -> Option<Binary> {
-        let (path, names) = (
-            self.rooted(key.path.as_path()),
-            found.section(".strtab")?.data,
-        );
-        let suspect = self.options.recorded_at.is_some() && found.path() != Some(&path);
-        let unchanged = suspect && self.is_older(&path.metadata().ok()?);
-        let twin = unchanged.then(|| Binary::open(&path))?.ok()?;
-        let other_names = twin.section(".strtab")?.data;
-        let renamed = other_names.len() == names.len() && other_names != names;
-        (renamed && twin.build_id()? == found.build_id()?).then_some(twin)
-    }
-
     fn find(&self, key: &ObjectKey, identity: Identity) -> Result<Binary, Unavailable> {
+        if let Some(version) = identity.version() {
+            return self.find_version(key, identity, version);
+        }
         let kind = match key.kind {
             ObjectKind::Vdso => EntryKind::Vdso,
             _ => EntryKind::Elf,
         };
         let matching = |path: &Path| Binary::open(path).ok().filter(|b| b.matches(identity));
-        let cached = || matching(&self.cache.path_of(identity.id(), kind));
+        let path = self.rooted(key.path.as_path());
         let original = || match key.kind {
-            ObjectKind::File { .. } | ObjectKind::Module { .. } => {
-                Some(open(&self.rooted(key.path.as_path()))?)
-                    .filter(|binary| binary.matches(identity))
-                    .ok_or(Unavailable::Differs(identity))
-            }
+            ObjectKind::File { .. } | ObjectKind::Module { .. } => Some(open(&path)?)
+                .filter(|binary| binary.matches(identity))
+                .ok_or(Unavailable::Differs(identity)),
             ObjectKind::Vdso => kernel::vdso()
                 .filter(|vdso| vdso.matches(identity))
                 .ok_or(Unavailable::OtherVdso),
@@ -219,10 +221,70 @@ impl Store {
                 .ok_or(Unavailable::OtherKernel),
             _ => Err(Unavailable::NoFile),
         };
-        match cached() {
+        // Other files may have its build-id, so one that has stayed at its path comes first.
+        if let (ObjectKind::File { inode }, Identity::BuildId(id)) = (&key.kind, identity) {
+            let has_stayed = self.options.recorded_at.is_some()
+                && path
+                    .metadata()
+                    .is_ok_and(|file| self.is_unchanged(&file, *inode));
+            let proven = (has_stayed || self.options.symfs.is_some()).then(|| matching(&path));
+            if let Some(binary) = proven.flatten().filter(|binary| !binary.headers.cut) {
+                return Ok(binary);
+            } else if self.cache.is_ambiguous(id) {
+                return Err(Unavailable::Ambiguous(id));
+            }
+        }
+        match matching(&self.cache.path_of(identity.id(), kind)) {
             Some(cut) if cut.headers.cut => Ok(original().unwrap_or(cut)),
             Some(binary) => Ok(binary),
             None => original(),
+        }
+    }
+
+    fn find_version(
+        &self,
+        key: &ObjectKey,
+        identity: Identity,
+        version: Version,
+    ) -> Result<Binary, Unavailable> {
+        let archived = || {
+            let id = self.id_in_recording(&key.path, version.stamp);
+            Binary::open(&self.cache.path_of(id, EntryKind::Unidentified)).ok()
+        };
+        if let Some(binary) = self.cache.find_version(identity).or_else(archived) {
+            return Ok(binary);
+        }
+        let binary = open(&self.rooted(key.path.as_path()))?;
+        let is_vouched_for = || {
+            let has_code = |ran| binary.digest().has_code_of(ran);
+            self.options.symfs.is_some()
+                && binary.has_id(identity.id())
+                && version.digest.is_none_or(has_code)
+        };
+        match binary.matches(identity) || is_vouched_for() {
+            true => Ok(binary),
+            false => Err(Unavailable::Differs(identity)),
+        }
+    }
+
+    /// Where the cache of another machine must hold `binary`, for it to be found as `key`'s.
+    pub(crate) fn entry_for(
+        &self,
+        key: &ObjectKey,
+        binary: &Binary,
+        kind: EntryKind,
+    ) -> (BuildId, EntryKind) {
+        let agrees = |ran| binary.digest().agrees_with(ran);
+        match key.identity {
+            None => (self.filing_id(key), EntryKind::Unidentified),
+            Some(Identity::Versioned(id, version)) if version.digest.is_some_and(agrees) => {
+                (id, EntryKind::Version(binary.digest()))
+            }
+            Some(Identity::Versioned(_, version)) => (
+                self.id_in_recording(&key.path, version.stamp),
+                EntryKind::Unidentified,
+            ),
+            Some(identity) => (identity.id(), kind),
         }
     }
 
@@ -294,7 +356,11 @@ impl Store {
 
     fn precedes(&self, changed: (i64, i64)) -> bool {
         let since_epoch = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).ok();
-        let recorded = self.options.recorded_at.and_then(since_epoch);
+        let written = self.options.recorded_at.and_then(since_epoch);
+        let recorded = written
+            .into_iter()
+            .chain(self.options.clock.last_sample)
+            .min();
         recorded.is_none_or(|at| changed <= (at.as_secs() as i64, at.subsec_nanos().into()))
     }
 

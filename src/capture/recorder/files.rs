@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::MemfdFlags;
 
-use crate::base::{Identity, Name, ObjectKey, ObjectKind};
-use crate::binary::{Binary, Contents, EntryKind, Store, content_identity, kernel, open_regular};
+use crate::base::{BuildId, Identity, Name, ObjectKey, ObjectKind, Version};
+use crate::binary::{Binary, EntryKind, Store, content_identity, kernel, open_regular, stamp_of};
 use crate::format::FileId;
 use crate::session::Mapping;
 use crate::sys::clock;
@@ -78,9 +78,13 @@ impl Held {
         self.seen.len()
     }
 
-    /// The identity for which a stand-in stands, unless the file has been overwritten.
-    pub fn hash(&self) -> Option<Identity> {
-        let hash = content_identity(&Contents::map(self.contents()).ok()?);
+    /// The hash for which a stand-in stands, unless the file has been overwritten.
+    pub fn hash(&self) -> Option<BuildId> {
+        let binary = Binary::from_file(self.contents()).ok()?;
+        let hash = match binary.build_id() {
+            Some(_) => binary.digest().0,
+            None => binary.identity().id(),
+        };
         self.is_intact().then_some(hash)
     }
 
@@ -141,13 +145,49 @@ impl Files {
         if let Some(held) = self.lookup(identity).filter(|held| held.is_intact()) {
             return Some(held);
         }
-        let cached =
-            std::iter::once_with(|| self.store.cache().path_of(identity.id(), EntryKind::Elf));
-        let paths = candidates(place).map(|(path, _)| path).chain(cached);
-        let mut files = paths.filter_map(|path| open_regular(&path).ok());
-        files
-            .find_map(|file| self.hold(file, place, Some(identity)))
-            .map(|(_, held)| held)
+        let open = |path: PathBuf| open_regular(&path).ok();
+        let mut files = candidates(place).filter_map(|(path, _)| open(path));
+        let is_it = |found: Identity| match identity {
+            Identity::Versioned(..) => found == identity,
+            _ => found.id().matches(&identity.id()),
+        };
+        if let Some((_, held)) = files.find_map(|file| self.hold(file, place, is_it)) {
+            return Some(held);
+        }
+        let cache = self.store.cache();
+        let kind = match identity {
+            Identity::Versioned(..) => EntryKind::Version(cache.digest_of(identity)?),
+            _ => match self.only_version(identity.id()) {
+                Some(held) => return Some(held),
+                None if cache.is_ambiguous(identity.id()) => return None,
+                None => EntryKind::Elf,
+            },
+        };
+        let copy = open(cache.path_of(identity.id(), kind))?;
+        let (_, held) = self.hold(copy, place, |found| found.id().matches(&identity.id()))?;
+        self.insert(identity, held.clone());
+        Some(held)
+    }
+
+    fn only_version(&self, id: BuildId) -> Option<Arc<Held>> {
+        let table = self.table();
+        let mut versions = table.held.iter().filter(|(held, _)| held.id() == id);
+        let (_, (held, _)) = versions.next().filter(|_| versions.next().is_none())?;
+        held.is_intact().then(|| held.clone())
+    }
+
+    /// Which file a record means by a build-id, if that file is still to be found.
+    pub fn version(&self, id: BuildId, place: &Place) -> Option<Identity> {
+        candidates(place).find_map(|(path, is_in_use)| {
+            let state = path.metadata().ok()?;
+            if (place.mapped_at).is_some_and(|at| was_rewritten(&state, is_in_use, at)) {
+                return None;
+            }
+            let identity = versioned(id, &state);
+            let is_held = self.lookup(identity).is_some();
+            let hold = || self.hold(open_regular(&path).ok()?, place, |found| found == identity);
+            (is_held || hold().is_some()).then_some(identity)
+        })
     }
 
     /// The identity of a file that a record names only by its inode.
@@ -174,7 +214,7 @@ impl Files {
             // What ran is gone. An identity that nothing has keeps readers from the new file.
             return Some(content_identity(format!("{id:?} {mapped_at:?}").as_bytes()));
         }
-        let found = self.hold(file, place, None);
+        let found = self.hold(file, place, |_| true);
         let mut table = self.table();
         if table.by_inode.len() >= 4 * MAX_HELD {
             table.by_inode.clear();
@@ -208,13 +248,13 @@ impl Files {
         &self,
         original: File,
         place: &Place,
-        expected: Option<Identity>,
+        is_wanted: impl Fn(Identity) -> bool,
     ) -> Option<(Identity, Arc<Held>)> {
         let seen = original.metadata().ok()?;
         let mut binary = Binary::from_file(&original).ok()?;
         let stand_in = stand_in(&binary, &seen);
         let identity = stand_in.unwrap_or_else(|| binary.identity());
-        if expected.is_some_and(|expected| !expected.id().matches(&identity.id())) {
+        if !is_wanted(identity) {
             return None;
         }
         let mut snapshot = None;
@@ -307,14 +347,21 @@ fn candidates(place: &Place) -> impl Iterator<Item = (PathBuf, bool)> {
 
 /// What identifies a file until it is hashed, if that would hold up the records behind it.
 fn stand_in(binary: &Binary, state: &Metadata) -> Option<Identity> {
+    if let Some(id) = binary.build_id() {
+        return Some(versioned(id, state));
+    }
     let version = || {
         format!(
             "{:?}",
             (state.dev(), state.ino(), state.len(), written_at(state))
         )
     };
-    (binary.build_id().is_none() && state.len() > MAX_HASHED_AT_ONCE)
-        .then(|| content_identity(version().as_bytes()))
+    (state.len() > MAX_HASHED_AT_ONCE).then(|| content_identity(version().as_bytes()))
+}
+
+fn versioned(id: BuildId, state: &Metadata) -> Identity {
+    let (stamp, digest) = (stamp_of(state), None);
+    Identity::Versioned(id, Version { stamp, digest })
 }
 
 fn is_unwritten(file: &File, before: &Metadata) -> bool {

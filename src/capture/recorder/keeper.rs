@@ -102,13 +102,12 @@ fn work(
     let mut missed: Option<(Name, u64)> = None;
     for mut keepsake in keepsakes {
         if let Some(held) = keepsake.held.as_ref().filter(|held| held.has_stand_in) {
-            let (stand_in, hash) = (keepsake.identity.id(), held.hash());
-            let _ = hashed.send(hash.map(|hash| Note::Hashed {
-                stand_in,
-                hash: hash.id(),
-            }));
+            let (stand_in, cache) = (keepsake.identity.stand_in(), shared.files.store().cache());
+            let remembered = cache.digest_of(keepsake.identity).map(|digest| digest.0);
+            let hash = remembered.or_else(|| held.hash());
+            let _ = hashed.send(hash.map(|hash| Note::Hashed { stand_in, hash }));
             match hash {
-                Some(hash) => keepsake.identity = hash,
+                Some(hash) => keepsake.identity = keepsake.identity.with_hash(hash),
                 None => keepsake.held = None,
             }
         }

@@ -172,7 +172,7 @@ impl Scout {
         Some(())
     }
 
-    /// Holds what a mapping refers to. Returns its identity if the record lacks it.
+    /// Holds what a mapping refers to. Returns its identity if the record does not give it in full.
     fn identify(&self, map: &Mmap, time: u64, mapped_at: Option<Duration>) -> Option<Identity> {
         let place = Place {
             pid: map.pid,
@@ -181,7 +181,13 @@ impl Scout {
             mapped_at,
         };
         match map.extended?.file {
-            FileId::Identity(identity) => _ = self.shared.files.get(identity, &place),
+            FileId::Identity(identity) => {
+                let version = self.shared.files.version(identity.id(), &place);
+                if version.is_none() {
+                    self.shared.files.get(identity, &place);
+                }
+                return version;
+            }
             // A 32-bit process has another vdso than ours.
             _ if map.path == b"[vdso]" && map.start >> 32 != 0 => {
                 return Some(self.shared.files.vdso()?.0.identity());

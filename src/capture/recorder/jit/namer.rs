@@ -254,9 +254,11 @@ impl Namer {
 
     /// Whether the gap of `lines` has ended, and whoever led to their being read is known.
     fn is_over(&self, lines: &Lines, time: u64) -> bool {
-        let mut awaited = self.processes.iter().filter(|(_, at, _)| *at >= time);
-        self.record_time(lines.gap.end) <= time
-            && (self.zero.is_some() || !awaited.any(|(.., process)| process.map == lines.key))
+        if self.zero.is_some() {
+            return self.record_time(lines.gap.end) <= time;
+        }
+        let is_awaited = self.processes.iter().any(|(.., it)| it.map == lines.key);
+        !is_awaited || time == u64::MAX || lines.gap.end + MAX_AGE < clock::since_epoch()
     }
 
     fn begin(&mut self, Pending { lines, spans, .. }: &Pending) {

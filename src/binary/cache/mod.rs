@@ -3,17 +3,19 @@
 //! `.build-id/ab/cdef…` links to the folder `PATH/abcdef…`, which holds one file of each kind.
 //! Files and links are made under a temporary name and renamed, so writers need no lock.
 
+mod versions;
+
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use tempfile::NamedTempFile;
 
 use super::{Binary, Contents, content_identity, kallsyms, kernel, open_regular};
-use crate::base::{BuildId, Identity};
+use crate::base::{BuildId, Digest, Identity};
 use crate::sys::file_owner::AsOwner;
 
 const LINKS: &str = ".build-id";
@@ -31,7 +33,10 @@ pub enum CacheError {
 /// The files that an entry's folder may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EntryKind {
+    /// A binary, or for one with a build-id, a link to one of its versions.
     Elf,
+    /// One of the binaries that have the entry's build-id.
+    Version(Digest),
     /// A separate debug file.
     Debug,
     /// A package of split DWARF units.
@@ -45,18 +50,9 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
-    pub const ALL: [Self; 7] = [
-        Self::Elf,
-        Self::Debug,
-        Self::Dwp,
-        Self::Vdso,
-        Self::Kallsyms,
-        Self::Jit,
-        Self::Unidentified,
-    ];
-
-    pub fn file_name(self) -> &'static str {
-        match self {
+    pub fn file_name(self) -> String {
+        let name = match self {
+            Self::Version(digest) => return format!("elf-{}", digest.0),
             Self::Elf => "elf",
             Self::Debug => "debug",
             Self::Dwp => "dwp",
@@ -64,7 +60,25 @@ impl EntryKind {
             Self::Kallsyms => "kallsyms",
             Self::Jit => "jit",
             Self::Unidentified => "file",
-        }
+        };
+        name.to_owned()
+    }
+
+    pub(super) fn of_file_name(name: &OsStr) -> Option<Self> {
+        let digest = || BuildId::from_hex(name.to_str()?.strip_prefix("elf-")?);
+        let plain = [
+            Self::Elf,
+            Self::Debug,
+            Self::Dwp,
+            Self::Vdso,
+            Self::Kallsyms,
+            Self::Jit,
+            Self::Unidentified,
+        ];
+        let mut kinds = plain
+            .into_iter()
+            .chain(digest().map(Digest).map(Self::Version));
+        kinds.find(|kind| *name == *kind.file_name())
     }
 
     /// Whether `file` is a whole file of this kind for `identity`.
@@ -73,6 +87,8 @@ impl EntryKind {
         let contents = || Contents::map(file).ok();
         match self {
             Self::Elf | Self::Vdso => binary().is_some_and(|b| b.matches(identity)),
+            // Its digest was checked when it was written, and only its length can change unseen.
+            Self::Version(_) => binary().is_some_and(|b| b.has_id(identity.id()) && !b.headers.cut),
             // That of a binary with no build-id is checked against the binary when it is used.
             Self::Debug => binary().is_some_and(|b| b.build_id().is_none() || b.matches(identity)),
             Self::Dwp => binary().is_some(),
@@ -152,16 +168,28 @@ impl Cache {
 
     /// Whether a reader would find a sound copy.
     pub fn serves(&self, identity: Identity, kind: EntryKind) -> bool {
+        if kind == EntryKind::Elf && identity.version().is_some() {
+            return self.find_version(identity).is_some();
+        }
         let file = open_regular(&self.path_of(identity.id(), kind));
         file.is_ok_and(|file| kind.accepts(&file, identity))
     }
 
     pub(super) fn holds(&self, identity: Identity, kind: EntryKind, at_least: u64) -> bool {
+        if kind == EntryKind::Elf && identity.version().is_some() {
+            let version = self.digest_of(identity).map(EntryKind::Version);
+            return version.is_some_and(|version| self.holds(identity, version, at_least));
+        }
         open_regular(&self.path_of(identity.id(), kind)).is_ok_and(|file| {
             // perf hard-links its entries. A shorter file with the same id is cut or stripped.
             let private = |m: fs::Metadata| m.nlink() == 1 && m.len() >= at_least;
             file.metadata().is_ok_and(private) && kind.accepts(&file, identity)
         })
+    }
+
+    /// Like [`Cache::holds`], for a file that is at hand. A build-id does not show that it is held.
+    pub(super) fn holds_exactly(&self, identity: Identity, kind: EntryKind, len: u64) -> bool {
+        kind != EntryKind::Elf && self.holds(identity, kind, len)
     }
 
     /// Copies an open file that was known as `name`, unless a sound copy is there already.
@@ -174,7 +202,7 @@ impl Cache {
     ) -> Result<(), CacheError> {
         let len = file.metadata().map_err(|cause| self.error(cause))?.len();
         if self.holds(identity, kind, len) {
-            return Ok(());
+            return self.link_held(identity, kind);
         }
         self.write(name, identity, kind, |copy| {
             let before = file.metadata()?;
@@ -195,7 +223,7 @@ impl Cache {
         kind: EntryKind,
         bytes: &[u8],
     ) -> Result<(), CacheError> {
-        if self.holds(identity, kind, bytes.len() as u64) {
+        if self.holds_exactly(identity, kind, bytes.len() as u64) {
             return Ok(());
         }
         self.write(name, identity, kind, |copy| {
@@ -217,10 +245,14 @@ impl Cache {
         } else {
             EntryKind::Elf
         };
-        if replace || !self.holds(identity, kind, bytes.len() as u64) {
+        if replace || !self.holds_exactly(identity, kind, bytes.len() as u64) {
             self.write(name, identity, kind, |copy| {
                 copy.write_all(bytes).map(|()| true)
             })?;
+        }
+        if replace && kind == EntryKind::Elf && binary.build_id().is_some() {
+            self.make_default(identity.id(), binary.digest())
+                .map_err(|cause| self.error(cause))?;
         }
         Ok(identity)
     }
@@ -281,15 +313,18 @@ impl Cache {
             let mut copy = NamedTempFile::new_in(&self.dir)?;
             // A thread that `fill` started would keep the owner's ids.
             drop(owner);
-            let sound = fill(copy.as_file_mut())? && kind.accepts(copy.as_file(), identity);
-            if sound {
-                let _owner = AsOwner::of_home(&self.dir);
-                copy.persist(
-                    self.make_folder(name, identity.id())?
-                        .join(kind.file_name()),
-                )?;
+            let is_whole = fill(copy.as_file_mut())?;
+            let checked = is_whole.then(|| kind.checked(copy.as_file(), identity));
+            let Some(kind) = checked.flatten() else {
+                return Ok(false);
+            };
+            let _owner = AsOwner::of_home(&self.dir);
+            let folder = self.make_folder(name, identity.id())?;
+            copy.persist(folder.join(kind.file_name()))?;
+            if let EntryKind::Version(digest) = kind {
+                self.link_version(identity, digest)?;
             }
-            Ok(sound)
+            Ok(true)
         };
         match attempt().map_err(|cause| self.error(cause))? {
             true => Ok(()),
@@ -312,12 +347,9 @@ impl Cache {
         let links = link.parent().unwrap_or(&self.dir);
         make_private_dir(links)?;
         let target = Path::new("../..").join(&folder);
-        let make = |path: &Path| std::os::unix::fs::symlink(&target, path);
         // Of two writers with different names, the first one's folder serves both.
-        if make(&link).is_err() && !link.is_dir() {
-            tempfile::Builder::new()
-                .make_in(links, make)?
-                .persist(&link)?;
+        if symlink(&target, &link).is_err() && !link.is_dir() {
+            replace_link(&target, &link)?;
         }
         Ok(link)
     }
@@ -336,6 +368,7 @@ impl Cache {
         let name = self.folder_of(id)?.parent()?.to_owned();
         let is_path = !name.as_os_str().as_encoded_bytes().starts_with(b"[");
         let sizes = children(link)
+            .filter(|file| !file.is_symlink())
             .chain([link.to_owned()])
             .filter_map(|file| Some(file.metadata().ok().filter(fs::Metadata::is_file)?.len()));
         Some(CacheEntry {
@@ -400,6 +433,12 @@ pub(super) fn folder_for(name: &Path, id: BuildId) -> PathBuf {
         _ => None,
     });
     plain.collect::<PathBuf>().join(id.to_string())
+}
+
+fn replace_link(target: &Path, link: &Path) -> io::Result<()> {
+    let folder = link.parent().unwrap_or(link);
+    let made = tempfile::Builder::new().make_in(folder, |path| symlink(target, path))?;
+    Ok(made.persist(link)?)
 }
 
 pub(super) fn make_private_dir(path: &Path) -> io::Result<()> {
