@@ -1,5 +1,7 @@
 //! Packing a recording for another machine, and unpacking archives that may be hostile.
 
+mod version1;
+
 use std::io::Read;
 
 use tar::{EntryType, Header};
