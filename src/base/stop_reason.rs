@@ -28,11 +28,13 @@ pub enum StopReason {
     NoStack = 11,
     /// The code is for a machine whose stacks are not unwound, such as 32-bit x86.
     Unsupported = 12,
+    /// A precise sample's stack is from a later instant, and could not be shown to be its own.
+    Skid = 13,
 }
 
 impl StopReason {
     /// Every reason, at the index of its number.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Complete,
         Self::StackExhausted,
         Self::NoRule,
@@ -46,6 +48,7 @@ impl StopReason {
         Self::StackSwitch,
         Self::NoStack,
         Self::Unsupported,
+        Self::Skid,
     ];
 
     pub fn is_cut(self) -> bool {

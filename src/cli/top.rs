@@ -15,7 +15,7 @@ use super::{Global, Status, report};
 use crate::analysis::{Field, HistOptions, Metric, SortKey};
 use crate::capture::live::{self, Live, Plan};
 use crate::capture::recorder::{self, CallGraph, CommandLines};
-use crate::events::{Rate, Selection, Tasks};
+use crate::events::{Rate, Tasks};
 use crate::profile::{Dimension, Query, SampleFilter};
 use crate::views::report::Layout;
 use crate::views::top;
@@ -255,7 +255,7 @@ impl Args {
             ..recorder::Options::default()
         };
         Ok(Plan {
-            selection: self.events.parse(Selection::default_sampling)?,
+            selection: self.events.parse(|sysfs| options.default_events(sysfs))?,
             target: self.target.target(None)?,
             cpus: self.target.cpus(),
             reader: self.symbols.options(global)?,

@@ -18,7 +18,7 @@ use super::opened::{Instance, OpenEvent};
 use super::target::{Target, Tasks, Thread};
 
 /// Descriptors that a command needs beside its events.
-const OTHER_FDS: u64 = 16;
+const OTHER_FDS: u64 = 32;
 
 /// [`EventFd::open`], or a test's imitation of another kernel.
 pub type Syscall<'a> =
@@ -85,6 +85,12 @@ impl<'a> Kernel<'a> {
         threads.iter().flat_map(of_thread).collect()
     }
 
+    /// One for each place of each selected event.
+    pub fn descriptors(&self) -> u64 {
+        let each = self.selected.iter().map(|e| self.places(e).len() as u64);
+        each.sum()
+    }
+
     pub fn open_places(
         &self,
         event: &Event,
@@ -136,8 +142,7 @@ impl<'a> Kernel<'a> {
         let result = (self.syscall)(&event.attr, subject, cpu, leader);
         match (&result, &event.filter) {
             (Err(cause), _) if cause.raw_os_error() == Some(libc::EMFILE) => {
-                let each = self.selected.iter().map(|e| self.places(e).len() as u64);
-                let (needed, limit) = (OTHER_FDS + each.sum::<u64>(), self.fd_limit);
+                let (needed, limit) = (OTHER_FDS + self.descriptors(), self.fd_limit);
                 return Err(Error::TooManyFds { needed, limit });
             }
             (Ok(fd), Some(filter)) => fd.set_filter(filter).map_err(|cause| Error::Filter {

@@ -27,7 +27,7 @@ mod vendor;
 pub use error::{Error, SelectorError};
 pub use event::{Clock, Cpus, Event, Rate, Role, Source, Terms, Tracepoint};
 pub use generic::attr_name;
-pub use open::{Purpose, open};
+pub use open::{Purpose, descriptors, open};
 pub use opened::{Instance, OpenEvent, Opened};
 pub use selection::Selection;
 pub use target::{Target, Tasks, Thread};

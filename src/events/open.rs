@@ -31,6 +31,11 @@ pub fn open(selection: Selection, target: &Target, purpose: Purpose) -> Result<O
     open_with(selection, target, purpose, &EventFd::open)
 }
 
+/// How many file descriptors [`open`] takes.
+pub fn descriptors(events: &[Event], target: &Target, purpose: Purpose) -> u64 {
+    Kernel::new(target, purpose, &EventFd::open, events).descriptors()
+}
+
 pub(super) fn open_with(
     selection: Selection,
     target: &Target,

@@ -37,6 +37,12 @@ impl Selection {
         Self::of_generic(&["cycles:P"], sysfs)
     }
 
+    /// Like [`Selection::default_sampling`], for stacks that are unwound. A precise sample's stack is
+    /// from a later instant than its instruction.
+    pub fn default_for_unwinding(sysfs: &Sysfs) -> Self {
+        Self::of_generic(&["cycles"], sysfs)
+    }
+
     /// Events whose names need no tables, and so always resolve.
     pub(crate) fn of_generic(names: &[&str], sysfs: &Sysfs) -> Self {
         let mut selection = Self::default();

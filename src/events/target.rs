@@ -65,6 +65,10 @@ impl Target {
             online,
         })
     }
+
+    pub fn is_on_all_cpus(&self) -> bool {
+        self.cpus == self.online
+    }
 }
 
 impl Tasks {

@@ -165,7 +165,7 @@ pub struct Attr {
 }
 
 impl Attr {
-    /// The size that we store: perf 6.1 refuses anything larger.
+    /// The most that we store: perf 6.1 refuses anything larger.
     pub const FILE_SIZE: usize = 128;
     /// The size of the first published attr, which a declared size of zero stands for.
     pub const OLDEST_SIZE: usize = 64;
@@ -196,6 +196,19 @@ impl Attr {
 
     pub fn set_precise_ip(&mut self, level: u8) {
         self.flags = self.flags & !(3 << PRECISE_SHIFT) | u64::from(level.min(3)) << PRECISE_SHIFT;
+    }
+
+    /// The smallest published size that holds all of `attrs`. A perf refuses what is longer than its own.
+    pub fn size_for<'a>(attrs: impl IntoIterator<Item = &'a Self>) -> usize {
+        const PUBLISHED: [usize; 7] = [64, 72, 80, 96, 104, 112, 120];
+        let used = |attr: &Self| {
+            let mut bytes = Vec::new();
+            attr.encode(Self::FILE_SIZE, &mut Writer::native(&mut bytes));
+            bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0)
+        };
+        let last = attrs.into_iter().map(used).max().unwrap_or(0);
+        let fitting = PUBLISHED.into_iter().find(|&size| last < size);
+        fitting.unwrap_or(Self::FILE_SIZE)
     }
 
     /// The bytes that an attr starting at `bytes` occupies.

@@ -347,9 +347,10 @@ fn decode_events(r: &mut Reader) -> Result<Vec<EventDescription>, Malformed> {
 }
 
 fn encode_events(events: &[EventDescription], w: &mut Writer) {
-    w.u32(events.len() as u32).u32(Attr::FILE_SIZE as u32);
+    let size = Attr::size_for(events.iter().map(|event| &event.attr));
+    w.u32(events.len() as u32).u32(size as u32);
     for event in events {
-        event.attr.encode(Attr::FILE_SIZE, w);
+        event.attr.encode(size, w);
         put_string(
             w.u32(event.ids.len() as u32),
             &event.name.clone().unwrap_or_default(),

@@ -183,13 +183,14 @@ impl FileHeader {
             event.ids.iter().fold(&mut *w, |w, &id| w.u64(id));
         }
         let offset = w.len() as u64;
+        let size = Attr::size_for(events.iter().map(|event| &event.attr));
         for (event, ids) in events.iter().zip(id_lists) {
-            event.attr.encode(Attr::FILE_SIZE, w);
+            event.attr.encode(size, w);
             ids.encode(w);
         }
         let header = Self {
             endian,
-            attr_size: (Attr::FILE_SIZE + LOCATOR_SIZE) as u64,
+            attr_size: (size + LOCATOR_SIZE) as u64,
             attrs: Section {
                 offset,
                 size: w.len() as u64 - offset,

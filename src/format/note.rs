@@ -77,6 +77,7 @@ pub enum Reach {
     KeptStacks = 3,
     /// A program on a tracepoint would run for all of its users.
     Tracepoints = 4,
+    NeedsDescriptors = 5,
 }
 
 impl Note {
@@ -126,6 +127,7 @@ impl Note {
                     1 => Reach::NeedsPrivilege,
                     3 => Reach::KeptStacks,
                     4 => Reach::Tracepoints,
+                    5 => Reach::NeedsDescriptors,
                     _ => Reach::NeedsKernel,
                 },
                 is_at_locked_limit: r.u8()? != 0,

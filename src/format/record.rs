@@ -349,6 +349,7 @@ impl<'a> Record<'a> {
                 w.u64(cookie).u64(frames.len() as u64).words(frames)
             }
             Self::Attr { ref attr, ids } => {
+                // Older perfs look for the ids at the end of their own attr, so it is not shortened.
                 attr.encode(Attr::FILE_SIZE, w);
                 w.words(ids)
             }

@@ -177,6 +177,9 @@ impl Advice {
                 "Go's runtime had left the goroutine's stack, as it does to grow it"
             }
             StopReason::NoStack => "the stack could not be read, as while a process execs or exits",
+            StopReason::Skid => {
+                "a precise event's stack is from after its instruction; record an event without :p or :P, as 'reperf record -g' does"
+            }
             StopReason::Unsupported => {
                 "only x86-64 and AArch64 code is unwound; record other code with --call-graph fp"
             }
@@ -199,6 +202,7 @@ impl Advice {
                 Some(Reach::KeptStacks) => {
                     Some("as root without --keep-stacks, which reads past it")
                 }
+                Some(Reach::NeedsDescriptors) => Some("as root with a higher 'ulimit -n'"),
                 Some(Reach::Tracepoints) => None,
                 None => Some("with 'reperf record -g' as root, which reads past it"),
             },

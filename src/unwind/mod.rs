@@ -20,7 +20,7 @@ mod walk;
 mod x86_64;
 
 use crate::base::{Arch, CpuMode, JitImage, ObjectKey, ObjectKind};
-use crate::format::{Attr, Callchain, Sample, Words};
+use crate::format::{Attr, Callchain, Sample, Words, event_kind};
 
 pub use extent::Extent;
 pub use generated::ProcessMemory;
@@ -51,6 +51,8 @@ pub struct Snapshot<'a> {
     pub pages: Pages<'a>,
     /// What follows the user marker in the kernel's own callchain. May be empty.
     pub kernel_chain: Words<'a>,
+    /// The instruction pointer is from some time before the stack, and perhaps the other registers.
+    pub has_skid: bool,
 }
 
 impl<'a> Snapshot<'a> {
@@ -68,6 +70,7 @@ impl<'a> Snapshot<'a> {
             stack: sample.user_stack,
             pages: Pages::default(),
             kernel_chain: user.map(|run| run.addresses).unwrap_or_default(),
+            has_skid: arch == Arch::X86_64 && is_precise(attr, sample),
         }
     }
 
@@ -75,6 +78,16 @@ impl<'a> Snapshot<'a> {
         let machine = machine::Machine::of(self.arch)?;
         machine.sampled(self, machine.sp)
     }
+}
+
+/// Whether PEBS or IBS noted a user instruction, and the kernel took the rest at a later interrupt.
+/// Other events ignore a request for precision.
+fn is_precise(attr: &Attr, sample: &Sample) -> bool {
+    const EXACT_IP: u16 = 1 << 14;
+    use event_kind::{BREAKPOINT, SOFTWARE, TRACEPOINT};
+    (attr.precise_ip() > 0 || sample.misc & EXACT_IP != 0)
+        && ![SOFTWARE, TRACEPOINT, BREAKPOINT].contains(&attr.kind)
+        && sample.mode() == CpuMode::User
 }
 
 /// What is mapped at an address.

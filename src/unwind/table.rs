@@ -184,6 +184,19 @@ impl UnwindTable {
         frameless().unwrap_or(false)
     }
 
+    /// The file offsets of the function at `offset`, if it has unwind tables.
+    pub(super) fn function_at(&self, offset: u64) -> Option<std::ops::Range<u64>> {
+        let (.., fde) = self.eh_frame_entry(self.binary.address_of(offset)?)?;
+        let start = self.binary.offset_of(fde.initial_address())?;
+        Some(start..start.saturating_add(fde.len()))
+    }
+
+    /// Whether the call that returns to `offset` names `callee` itself.
+    pub(super) fn calls(&self, offset: u64, callee: u64) -> bool {
+        self.direct_callee(offset)
+            .is_some_and(|(_, to)| to == callee)
+    }
+
     pub(super) fn follows_call(&self, offset: u64) -> bool {
         let site = self.site(offset, false);
         site.is_some_and(|(machine, site)| (machine.idioms.last_call)(site.before(8)).is_some())

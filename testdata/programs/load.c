@@ -1,5 +1,6 @@
 /* Loads for a recorder. Usage: load MODE COUNT, where MODE is one of the names in main. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -114,6 +115,34 @@ static void pair(long milliseconds) {
     pthread_join(other, 0);
 }
 
+static double (*volatile late_function)(double);
+
+static void *idle_thread(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+static void *loading_thread(void *unused) {
+    while (access("load-now", F_OK)) usleep(10000);
+    late_function = dlsym(dlopen("libm.so.6", RTLD_NOW), "tgamma");
+    return unused;
+}
+
+/* Burns beside `count` idle threads until it is killed. Once the file "load-now" is there, another
+   thread loads a library, in which this one then burns. */
+static void crowd(long count) {
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 256 << 10);
+    while (count--)
+        if (pthread_create(&thread, &small, idle_thread, 0)) exit(1);
+    pthread_create(&thread, &small, loading_thread, 0);
+    close(creat("ready", 0600));
+    while (!late_function) burn(1000);
+    for (;;) sink += late_function(sink % 9 + 0.5);
+}
+
 int main(int argc, char **argv) {
     const char *mode = argc == 3 ? argv[1] : "";
     long count = argc == 3 ? atol(argv[2]) : 0;
@@ -123,6 +152,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "threads")) threads(count);
     else if (!strcmp(mode, "processes")) processes(count);
     else if (!strcmp(mode, "mmaps")) mmaps(count);
+    else if (!strcmp(mode, "crowd")) crowd(count);
     else if (!strcmp(mode, "jit")) jit(count);
     else return 2;
     return 0;

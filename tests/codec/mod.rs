@@ -156,7 +156,8 @@ proptest! {
     fn headers_and_features(texts in vec(text(), 3), ids in vec(any::<u64>(), 0..5), id in build_id(), n: u32, endian in endian()) {
         let names: Vec<Name> = texts.iter().map(|text| text.as_slice().into()).collect();
         let name = |index: usize| names[index].clone();
-        let attr = Attr { size: Attr::FILE_SIZE as u32, config: n.into(), ..Attr::default() };
+        // A pipe's attrs always have the full size, and this one needs it in a file too.
+        let attr = Attr { size: Attr::FILE_SIZE as u32, config: n.into(), sig_data: 1, ..Attr::default() };
         let events = vec![EventDescription { attr, ids, name: None }];
         let features = Features {
             build_ids: vec![BuildIdEntry { mode: CpuMode::User, pid: BuildIdEntry::HOST, id, path: name(0) }],

@@ -1,6 +1,7 @@
 //! `record` and `profile`, against the real kernel.
 
 mod binaries;
+mod descriptors;
 mod faults;
 mod load;
 mod options;
@@ -38,7 +39,7 @@ fn with_spin() -> Scratch {
 /// A scratch folder that holds `./load`.
 fn with_load() -> Scratch {
     let scratch = Scratch::new();
-    scratch.ok(r#"cc -O2 -g -pthread -o load "$PROGRAMS/load.c""#);
+    scratch.ok(r#"cc -O2 -g -pthread -o load "$PROGRAMS/load.c" -ldl"#);
     scratch
 }
 

@@ -5,6 +5,8 @@ mod cuts;
 mod languages;
 mod places;
 mod raw;
+#[cfg(target_arch = "x86_64")]
+mod skid;
 mod synthetic;
 
 use crate::support::*;

@@ -15,7 +15,10 @@ const SMALLEST_DEFAULT_STACK_COPY: usize = 4 << 10;
 /// A ring of stack copies should last about 30 ms at the default frequency.
 pub const COPIES_WANTED: usize = 128;
 /// The default copy shrinks below the usual size only for a ring to hold this many.
-const COPIES_NEEDED: usize = 16;
+const COPIES_NEEDED: usize = 32;
+/// With fewer copies than this in a ring, the default frequency falls until they last [`RING_MS`].
+const COPIES_FOR_FULL_RATE: usize = 48;
+const RING_MS: usize = 30;
 /// About the most that a sample holds besides its stack and its callchain.
 const OTHER_FIELDS: usize = 512;
 /// Every record that the kernel sends us ends in these.
@@ -150,14 +153,31 @@ fn configure_call_graph(event: &mut Event, options: &Options) -> Result<(), Erro
 /// The event that reports tasks and mappings, and nothing else.
 pub fn tracker(options: &Options) -> Event {
     let mut event = Event::dummy();
-    for flag in TRACKING.into_iter().chain([Flag::BuildId, Flag::Ksymbol]) {
-        event.attr.set(flag, true);
-    }
     event.attr.read_format = read_bit::LOST;
+    track(&mut event.attr, options);
     event
-        .attr
-        .set(Flag::MmapData, options.sample_fields & bit::ADDR != 0);
-    event
+}
+
+/// Makes an event report tasks and mappings.
+pub fn track(attr: &mut Attr, options: &Options) {
+    for flag in TRACKING.into_iter().chain([Flag::Ksymbol]) {
+        attr.set(flag, true);
+    }
+    let release = rustix::system::uname();
+    attr.set(
+        Flag::BuildId,
+        keeps_build_id_marks_apart(&release.release().to_string_lossy()),
+    );
+    attr.set(Flag::MmapData, options.sample_fields & bit::ADDR != 0);
+}
+
+/// An older kernel that gives us a build-id marks the same mapping's records for other profilers
+/// as having one too, and they then take the inode for it.
+fn keeps_build_id_marks_apart(release: &str) -> bool {
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|it| it.parse().unwrap_or(0));
+    (numbers.next(), numbers.next()) >= (Some(7), Some(3))
 }
 
 /// Prepares an event to share a ring of `ring_size` bytes, whose reader wakes at `watermark`.
@@ -174,6 +194,28 @@ pub fn fit_to_ring(attr: &mut Attr, ring_size: usize, watermark: usize, clock: O
         let size = (ring_size / COPIES_WANTED).clamp(usual, LARGEST_DEFAULT_STACK_COPY);
         attr.sample_stack_user = size as u32;
     }
+}
+
+/// Lowers the default frequency of an event whose ring would otherwise fill before its reader is
+/// sure to run. Returns a line for the user if it did.
+pub fn slow_to_ring(event: &mut Event, ring_size: usize, options: &Options) -> Option<String> {
+    let is_default = event.terms.rate.or(options.rate).is_none() && options.ring_size.is_none();
+    let attr = &mut event.attr;
+    let copies = ring_size / sample_size(attr);
+    if !is_default
+        || !attr.has(Flag::Freq)
+        || !attr.samples(bit::STACK_USER)
+        || copies >= COPIES_FOR_FULL_RATE
+    {
+        return None;
+    }
+    let frequency = ((copies * 1000 / RING_MS) as u64 + 50) / 100 * 100;
+    attr.sample_period = attr.sample_period.min(frequency.max(100));
+    let (frequency, copy) = (attr.sample_period, attr.sample_stack_user >> 10);
+    Some(format!(
+        "Sampling at {frequency} Hz with {copy} KiB of stack, which rings of {} KiB can hold; raise 'ulimit -l' or run as root for more",
+        ring_size >> 10
+    ))
 }
 
 /// The bytes of stack that an event's samples always have room for. The kernel shortens the copy
@@ -198,6 +240,7 @@ pub fn recorded(opened: &Attr, optional: u64, options: &Options) -> Attr {
     attr.sample_type &= !(bit::IDENTIFIER | bit::CPU) | optional;
     attr.sample_type |= options.sample_fields & bit::PERIOD;
     attr.set(Flag::Watermark, false);
+    attr.set(Flag::BuildId, false);
     attr.wakeup = 0;
     if !attr.samples(bit::READ) {
         attr.read_format = read_bit::ID;
@@ -218,5 +261,17 @@ pub fn adopt_side_band(attr: &mut Attr, from: &Attr) {
         .chain([Flag::MmapData, Flag::Ksymbol, Flag::ContextSwitch])
     {
         attr.set(flag, attr.has(flag) || from.has(flag));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_new_kernels_are_asked_for_build_ids() {
+        let releases = ["5.15.0-91-generic", "6.12.3", "7.2-rc1", "7.3.0", "10.0"];
+        let asked = releases.map(keeps_build_id_marks_apart);
+        assert_eq!(asked, [false, false, false, true, true]);
     }
 }

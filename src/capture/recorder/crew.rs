@@ -91,9 +91,7 @@ impl Crew {
         state: &mut State,
     ) {
         // Every id in the recording must be one that it lists.
-        if event >= self.shared.sources.recorded.len() {
-            id.id = self.shared.sources.recorded[0].ids[0];
-        }
+        id.id = self.shared.sources.recorded_id(event, id.id);
         match record {
             Record::Lost {
                 id: ref mut owner,
@@ -102,7 +100,12 @@ impl Crew {
                 *owner = id.id;
                 self.losses.overflowed += count;
             }
-            Record::Throttle { throttled, .. } => {
+            Record::Throttle {
+                throttled,
+                id: ref mut owner,
+                ..
+            } => {
+                *owner = id.id;
                 self.losses.throttles += u64::from(throttled && id.tid != 0)
             }
             // Its trailer is part of its body, and has the wrong layout.

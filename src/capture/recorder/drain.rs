@@ -113,8 +113,9 @@ impl Drainer {
                 batch,
             };
             tap.ring.drain(|bytes| {
-                any_side_band |= intake.is_side_band;
-                intake.take(bytes);
+                let raw = RawRecord::first(bytes, Endian::NATIVE).ok().flatten();
+                any_side_band |= intake.is_side_band || raw.is_some_and(describes_task);
+                raw.map(|raw| intake.take(raw));
             });
         }
         any_side_band
@@ -130,8 +131,10 @@ struct Intake<'a> {
 }
 
 impl Intake<'_> {
-    fn take(&mut self, bytes: &[u8]) -> Option<()> {
-        let raw = RawRecord::first(bytes, Endian::NATIVE).ok()??;
+    fn take(&mut self, raw: RawRecord) -> Option<()> {
+        // Tasks and mappings that share this ring may be among what it lost.
+        self.batch.has_overflowed |=
+            raw.kind == record_kind::LOST && self.sources.tracking.events.is_empty();
         let Some((inbox, capture)) = self.pages.as_mut().zip(self.sources.pages.as_ref()) else {
             return self.admit(raw);
         };
@@ -176,7 +179,7 @@ impl Intake<'_> {
                 _ => self.side_band(raw, event),
             },
             // Switch and throttle records come as fast as samples, and names do not rest on them.
-            _ if !self.is_side_band && shed >= Shed::Samples => {
+            _ if !self.is_side_band && !describes_task(raw) && shed >= Shed::Samples => {
                 self.batch.dropped.resize(self.sources.layouts.len(), 0);
                 self.batch.dropped[event] += u64::from(is_counted(raw.kind));
                 Some(())
@@ -238,4 +241,9 @@ impl Intake<'_> {
 
 fn is_counted(kind: u32) -> bool {
     !matches!(kind, record_kind::THROTTLE | record_kind::UNTHROTTLE)
+}
+
+fn describes_task(raw: RawRecord) -> bool {
+    use record_kind::{COMM, EXIT, FORK, MMAP, MMAP2};
+    matches!(raw.kind, MMAP | MMAP2 | COMM | FORK | EXIT)
 }

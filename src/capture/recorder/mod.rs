@@ -35,6 +35,7 @@ mod summary;
 mod supervisor;
 mod synthesize;
 mod threads;
+mod tracking;
 mod worker;
 
 use std::io::{self, ErrorKind};

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::events::Rate;
+use crate::events::{Rate, Selection};
 use crate::format::{RawRecord, branch_bit};
+use crate::sys::sysfs::Sysfs;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -193,6 +194,16 @@ pub fn parse_branch_filter(list: &str) -> Result<u64, OptionError> {
     } else {
         bits
     })
+}
+
+impl Options {
+    /// What is sampled if no event is named.
+    pub fn default_events(&self, sysfs: &Sysfs) -> Selection {
+        match self.call_graph {
+            Some(CallGraph::Unwind(_)) => Selection::default_for_unwinding(sysfs),
+            _ => Selection::default_sampling(sysfs),
+        }
+    }
 }
 
 #[cfg(test)]

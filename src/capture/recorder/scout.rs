@@ -49,6 +49,8 @@ pub struct Scout {
     command_lines: Option<CommandLineReader>,
     /// The processes that we have heard of and not seen exit.
     processes: FxHashSet<u32>,
+    /// Their mappings at the last look, if events do not report all: each with its inode.
+    listed_maps: FxHashSet<(u32, std::ops::Range<u64>, u64)>,
     has_missed_side_band: bool,
     next_description: Instant,
 }
@@ -59,6 +61,7 @@ impl Scout {
             shared,
             command_lines,
             processes: FxHashSet::default(),
+            listed_maps: FxHashSet::default(),
             has_missed_side_band: false,
             next_description: Instant::now(),
         }
@@ -84,6 +87,8 @@ impl Scout {
             if self.has_missed_side_band && is_due(&mut self.next_description) {
                 self.has_missed_side_band = false;
                 self.describe_again(&mut batch);
+            } else if self.shared.sources.misses_mappings && is_due(&mut self.next_description) {
+                self.describe_new_mappings(&mut batch);
             }
             batch.side_band.sort_by_key(|entry| entry.time);
             for index in 0..batch.side_band.len() {
@@ -121,6 +126,24 @@ impl Scout {
                 synthesize::process(pid, false, self.shared.sources.tracks_data(), |record| {
                     batch.add(record, attr, time)
                 });
+            }
+        }
+    }
+
+    /// Adds the mappings that have appeared in the processes' maps since the last call.
+    fn describe_new_mappings(&mut self, batch: &mut Batch) {
+        let Shared {
+            sources, backlog, ..
+        } = &*self.shared;
+        let known = std::mem::take(&mut self.listed_maps);
+        for &pid in &self.processes {
+            for map in procfs::maps(pid, sources.tracks_data()).unwrap_or_default() {
+                let key = (pid, map.start..map.end, map.inode);
+                if !known.contains(&key) {
+                    let record = Record::Mmap(synthesize::listed_map(pid, &map));
+                    batch.add(&record, &sources.layouts[0].attr, backlog.newest());
+                }
+                self.listed_maps.insert(key);
             }
         }
     }

@@ -10,13 +10,14 @@ use super::jit::{MAX_RUNTIMES, Runtimes};
 use super::options::{BuildIds, Options};
 use super::sources::Sources;
 use crate::binary::{Cache, Store, StoreOptions};
-use crate::sys::child::raise_open_file_limit;
 use crate::sys::signals::Flag;
 
 /// The memory for records that wait to be unwound and written.
 const BACKLOG_PER_CPU: usize = 16 << 20;
 const MIN_BACKLOG: usize = 96 << 20;
 const MAX_BACKLOG: usize = 1 << 30;
+/// For the output, flags and files that are open only briefly.
+const OWN_DESCRIPTORS: usize = 20;
 
 pub struct Shared {
     pub options: Options,
@@ -58,8 +59,7 @@ impl Shared {
             cache_dir: options.cache_dir.clone(),
             ..StoreOptions::default()
         });
-        let event_fds: usize = sources.layouts.iter().map(|event| event.ids.len()).sum();
-        let spare_fds = (raise_open_file_limit() as usize).saturating_sub(event_fds);
+        let spare_fds = sources.spare_descriptors().saturating_sub(OWN_DESCRIPTORS);
         Ok(Self {
             options,
             sources,

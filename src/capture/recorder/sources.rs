@@ -2,7 +2,8 @@
 //!
 //! Tasks and mappings come from an event of their own, through rings of their own: a flood of
 //! samples cannot crowd them out, and each can wake us while its process is still there. That
-//! event is not in the recording, whose first event takes over its records.
+//! event is not in the recording, whose first event takes over its records. Where descriptors are
+//! short, there is no such event: see [`Tracking`].
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,11 +14,15 @@ use rustix::param::page_size;
 use super::options::Options;
 use super::pages::{PageCapture, PageInbox};
 use super::sizing::RingSizes;
+use super::tracking::Tracking;
 use super::{Error, attrs};
-use crate::events::{self, Event, Instance, OpenEvent, Opened, Purpose, Selection, Target, Tasks};
+use crate::events::{
+    self, Cpus, Event, Instance, OpenEvent, Opened, Purpose, Selection, Target, Tasks,
+};
 use crate::format::{
     Attr, EventDescription, EventTable, Flag, Reach, Setup, event_kind, sample_bit,
 };
+use crate::sys::child::raise_open_file_limit;
 use crate::sys::ring::{self, Ring};
 use crate::sys::{clock, procfs};
 
@@ -48,6 +53,8 @@ pub struct Sources {
     pub notices: Vec<String>,
     pub pages: Option<PageCapture>,
     pub setup: Setup,
+    /// See [`Tracking::is_partial`].
+    pub misses_mappings: bool,
     /// The rings of samples that some living task still feeds.
     fed_rings: AtomicUsize,
     /// A time namespace shifts our clocks, but not those of events.
@@ -61,7 +68,10 @@ impl Sources {
         options: &Options,
     ) -> Result<(Self, Vec<Tap>), Error> {
         let mut plan = Plan::new(selection, target, options)?;
-        let cpus = plan.tracked.cpus.len();
+        let cpus = match &plan.tracking {
+            Tracking::Apart(tracked) => tracked.cpus.len(),
+            Tracking::Joined => target.cpus.len(),
+        };
         let attrs = plan.selection.events.iter().map(|event| &event.attr);
         let wanted = RingSizes::wanted(attrs.take(plan.recorded), options.ring_size, cpus);
         let mut sizes = wanted.within_limits(cpus);
@@ -166,6 +176,10 @@ impl Sources {
         if events.is_empty() {
             return Reach::Tracepoints;
         }
+        // It takes a descriptor for each CPU, and the last few are needed for other things.
+        if self.spare_descriptors() < 2 * taps.len() + 32 {
+            return Reach::NeedsDescriptors;
+        }
         let mut taps: Vec<_> = taps.iter_mut().filter(|tap| !tap.is_side_band).collect();
         let ring = |tap: &&mut Tap| (tap.cpu, &self.instance(tap.wakers[0]).fd, sizes.samples);
         match PageCapture::attach(&events, &Vec::from_iter(taps.iter().map(ring))) {
@@ -177,6 +191,12 @@ impl Sources {
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Reach::NeedsPrivilege,
             Err(_) => Reach::NeedsKernel,
         }
+    }
+
+    /// How many more files may be opened.
+    pub fn spare_descriptors(&self) -> usize {
+        let events: usize = self.events().map(|open| open.instances.len()).sum();
+        (raise_open_file_limit() as usize).saturating_sub(events)
     }
 
     fn events(&self) -> impl Iterator<Item = &OpenEvent> {
@@ -234,10 +254,24 @@ impl Sources {
             .any(|event| event.attr.samples(sample_bit::STACK_USER))
     }
 
-    /// What the kernel says it lost, for each event of `layouts`. Zero before Linux 6.0.
+    /// The id under which the recording has a record that carried `id`, of an event of `layouts`.
+    pub fn recorded_id(&self, event: usize, id: u64) -> u64 {
+        match self.recorded.get(event) {
+            Some(recorded) if recorded.ids.len() > 1 => id,
+            recorded => recorded.unwrap_or(&self.recorded[0]).ids[0],
+        }
+    }
+
+    /// What the kernel says it lost, for each sampled event and then the tracker. Zero before Linux 6.0.
     pub fn lost(&self) -> Vec<u64> {
         let lost = |open: &OpenEvent| open.read().map_or(0, |reading| reading.lost);
-        self.events().map(lost).collect()
+        let tracker = self.tracking.events.iter().map(lost).sum();
+        self.sampled
+            .events
+            .iter()
+            .map(lost)
+            .chain([tracker])
+            .collect()
     }
 }
 
@@ -247,7 +281,7 @@ struct Plan<'a> {
     /// How many of the selected events the recording lists.
     recorded: usize,
     target: &'a Target,
-    tracked: Target,
+    tracking: Tracking,
     clock: Option<i32>,
     options: &'a Options,
     notices: Vec<String>,
@@ -278,6 +312,22 @@ impl<'a> Plan<'a> {
             switches.attr.read_format = selection.events[0].attr.read_format;
             selection.events.push(switches);
         }
+        let (sampled, extra) = selection.events.split_at(recorded);
+        let always_on =
+            options.windows.0.iter().all(|at| at.is_zero()) && !options.windows.0.is_empty();
+        let tracking = Tracking::choose(sampled, extra, target, always_on)?;
+        if let Tracking::Joined = tracking {
+            let has_switches = selection.events.drain(recorded..).count() > 0;
+            let mut covered = Vec::new();
+            for event in &mut selection.events {
+                // Each kind of core has events of its own.
+                if !covered.contains(&Cpus::All) && !covered.contains(&event.cpus) {
+                    attrs::track(&mut event.attr, options);
+                    event.attr.set(Flag::ContextSwitch, has_switches);
+                    covered.push(event.cpus.clone());
+                }
+            }
+        }
         let starts_at_exec = matches!(target.tasks, Tasks::Child(_))
             && options.windows.0.first().is_some_and(|at| at.is_zero());
         for event in &mut selection.events {
@@ -287,7 +337,7 @@ impl<'a> Plan<'a> {
             selection,
             recorded,
             target,
-            tracked: tracked(target)?,
+            tracking,
             clock: options.clock.or(Some(libc::CLOCK_MONOTONIC)),
             options,
             notices,
@@ -295,7 +345,7 @@ impl<'a> Plan<'a> {
     }
 
     fn open(&self, sizes: RingSizes) -> Result<Sources, Error> {
-        let mut selection = self.selection.clone();
+        let (mut selection, mut notices) = (self.selection.clone(), self.notices.clone());
         for event in &mut selection.events {
             attrs::fit_to_ring(
                 &mut event.attr,
@@ -303,7 +353,9 @@ impl<'a> Plan<'a> {
                 sizes.samples / WAKE_FRACTION,
                 self.clock,
             );
+            notices.extend(attrs::slow_to_ring(event, sizes.samples, self.options));
         }
+        notices.dedup();
         let sampled = events::open(selection, self.target, Purpose::Sampling)?;
 
         let mut tracker = attrs::tracker(self.options);
@@ -314,7 +366,10 @@ impl<'a> Plan<'a> {
         );
         let mut selection = Selection::default();
         selection.events.push(tracker);
-        let tracking = events::open(selection, &self.tracked, Purpose::Sampling)?;
+        let tracking = match &self.tracking {
+            Tracking::Apart(tracked) => events::open(selection, tracked, Purpose::Sampling)?,
+            Tracking::Joined => Opened::default(),
+        };
 
         let layouts: EventTable = sampled
             .events
@@ -332,7 +387,8 @@ impl<'a> Plan<'a> {
             },
             pages: None,
             recorded: self.recorded_events(&layouts, listed),
-            notices: [&sampled.notices[..], &self.notices].concat(),
+            notices: [&sampled.notices[..], &notices].concat(),
+            misses_mappings: self.tracking.is_partial(),
             sampled,
             tracking,
             layouts,
@@ -346,7 +402,10 @@ impl<'a> Plan<'a> {
         let has_raw = events
             .iter()
             .any(|event| event.attr.samples(sample_bit::RAW));
-        let by_cpu = self.target.tasks == Tasks::All || self.target.cpus != self.tracked.cpus;
+        let by_cpu = self.target.tasks == Tasks::All || !self.target.is_on_all_cpus();
+        let reads_values = events
+            .iter()
+            .any(|event| event.attr.samples(sample_bit::READ));
         let mut optional = self.options.sample_fields;
         optional |= if listed > 1 {
             sample_bit::IDENTIFIER
@@ -362,6 +421,10 @@ impl<'a> Plan<'a> {
         };
         for event in &mut events {
             event.attr = attrs::recorded(&event.attr, optional, self.options);
+            // A pipe has room for few ids. Only the values that samples read need each one's own.
+            if !reads_values {
+                event.ids.truncate(1);
+            }
         }
         for unlisted in &layouts[listed..] {
             attrs::adopt_side_band(&mut events[0].attr, &unlisted.attr);
@@ -376,15 +439,6 @@ fn describe(open: &OpenEvent) -> EventDescription {
         ids: open.instances.iter().map(|instance| instance.id).collect(),
         name: Some(open.event.name.as_str().into()),
     }
-}
-
-/// A sampled thread runs code that any thread of its process has mapped, on any CPU.
-fn tracked(target: &Target) -> Result<Target, events::Error> {
-    let tasks = match &target.tasks {
-        Tasks::Threads(tids) => Tasks::Processes(tids.clone()),
-        tasks => tasks.clone(),
-    };
-    Target::new(tasks, None)
 }
 
 /// The event that samples each thread as it leaves its CPU, if this user may see that.

@@ -124,7 +124,7 @@ pub fn process(pid: u32, with_forks: bool, data_maps: bool, mut emit: impl FnMut
     }
 }
 
-fn listed_map(pid: u32, map: &MapEntry) -> Mmap<'_> {
+pub fn listed_map(pid: u32, map: &MapEntry) -> Mmap<'_> {
     let path = if map.path.is_empty() {
         ANONYMOUS
     } else {

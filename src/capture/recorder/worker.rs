@@ -91,6 +91,7 @@ impl Worker {
         let attr = &context.sources.layouts[entry.event].attr;
         let recorded = &context.sources.recorded.get(entry.event)?.attr;
         let mut sample = Sample::decode(batch.record(entry)?, attr).ok()?;
+        sample.id.id = context.sources.recorded_id(entry.event, sample.id.id);
         let view = context.timeline.view(sample.id.pid, sample.id.tid, moment);
         let mut chain = std::mem::take(&mut self.chain);
         let mut callchain = sample.callchain;

@@ -9,7 +9,6 @@ use super::selectors::classify;
 use super::status::{Usage, notice};
 use super::{Global, Status};
 use crate::capture::recorder::{self, Destination, Error, Job, Steering, Summary};
-use crate::events::Selection;
 use crate::sys::child::{Stdout, Workload};
 use crate::sys::control::Control;
 use crate::sys::signals::{Signal, Signals};
@@ -41,7 +40,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
 pub fn record(flags: &Flags, global: &Global) -> anyhow::Result<Summary> {
     let options = flags.options(global.buildid_dir.clone());
     let control = flags.control.as_ref().map(Control::open).transpose()?;
-    let selection = flags.events.parse(Selection::default_sampling)?;
+    let selection = flags.events.parse(|sysfs| options.default_events(sysfs))?;
     let to_stdout = flags.output.path == Path::new("-");
     if to_stdout && std::io::stdout().is_terminal() {
         return Err(

@@ -2,6 +2,7 @@
 
 mod caller;
 mod kernel_chain;
+mod skid;
 mod undescribed;
 
 use std::num::NonZeroU64;
@@ -105,6 +106,9 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             None => Place::Missing,
         };
         self.push(frame, Some(self.at.sp), None, self.place);
+        if self.snapshot.has_skid && !self.is_first_step_confirmed() {
+            return (StopReason::Skid, None);
+        }
         let reason = self.climb();
         if reason != StackExhausted {
             return (reason, None);

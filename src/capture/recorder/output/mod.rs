@@ -196,7 +196,9 @@ impl Output {
         self.begun = Instant::now();
         if let Sink::Stream(..) = self.sink {
             let header = &mut Writer::native(&mut self.preamble);
-            Header::encode_pipe(&self.events, &self.features, header).map_err(io::Error::other)?;
+            let too_large = "a pipe has room for the ids of only 8,000 threads times CPUs, and :S needs each; record to a file";
+            Header::encode_pipe(&self.events, &self.features, header)
+                .map_err(|_| io::Error::other(too_large))?;
         }
         put(&Record::Note(Note::Begin), &mut self.preamble);
         put(&Record::Note(Note::Setup(self.setup)), &mut self.preamble);
