@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::output::put;
 use super::synthesize;
 use crate::base::{Arch, CpuMode, Identity, Name};
-use crate::format::{Attr, Endian, Note, RawRecord, Record, SampleId, Writer};
+use crate::format::{Attr, Endian, Mmap, Note, RawRecord, Record, SampleId, Writer};
 use crate::session::{AddressSpace, Change, Moment, Timeline};
 
 /// How long the past is kept for records that come late, and for threads on their way out.
@@ -60,6 +60,24 @@ impl State {
 
     /// Appends a side-band record as the recording has it.
     pub fn encode(&self, record: &Record, id: &SampleId, out: &mut Vec<u8>) {
+        // Before 5.12, perf reads the kernel's mappings only in the form that has no identity.
+        if let Record::Mmap(
+            map @ Mmap {
+                mode: CpuMode::Kernel,
+                extended: Some(_),
+                ..
+            },
+        ) = *record
+        {
+            self.encode(
+                &Record::Mmap(Mmap {
+                    extended: None,
+                    ..map
+                }),
+                id,
+                out,
+            );
+        }
         // It came out of a record with a longer trailer, so it fits.
         let _ = record.encode(&self.attr, id, &mut Writer::native(out));
     }
