@@ -9,6 +9,7 @@ use super::Global;
 use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
+use super::weighing;
 use crate::analysis::annotate::{Annotator, Options, SourcePrefix, Subject};
 use crate::base::{Interner, Name, parallel};
 use crate::profile::{Entry, EventProfile, Profile, Query};
@@ -33,6 +34,10 @@ pub struct Args {
     /// The same as SYMBOL
     #[arg(short, long, value_name = "SYMBOL")]
     symbol: Option<OsString>,
+
+    /// Annotate only this event
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
 
     /// Print text (the default; 'a' in the browser of report annotates too)
     #[arg(long, alias = "stdio2")]
@@ -123,6 +128,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         ..Query::default()
     };
     query.detail.inline = args.symbols.inlines(&query);
+    args.event.iter().for_each(|name| query.keep_event(name));
     let profile = input::load(reader, query)?;
     let subjects = args.choose(&profile)?;
     let annotator = Annotator::new(&profile, args.options());
@@ -177,9 +183,13 @@ impl Args {
                 .filter(move |subject| subject.weight.period as f64 >= least)
                 .map(move |subject| (event, subject))
         };
-        // Derived events would list each function again.
-        let recorded = &profile.events[..profile.recording().events.len()];
-        let mut subjects: Vec<_> = recorded.iter().flat_map(of_event).collect();
+        let events = match &self.event {
+            Some(name) => weighing::events_named(profile, name)?,
+            // Derived events would list each function again.
+            None => (0..profile.recording().events.len()).collect(),
+        };
+        let events = events.into_iter().map(|event| &profile.events[event]);
+        let mut subjects: Vec<_> = events.flat_map(of_event).collect();
         let recording = &profile.recording().name;
         if subjects.is_empty() {
             bail!("{recording} has no samples that pass the filters and --percent-limit");

@@ -302,6 +302,7 @@ impl Args {
         if let Some(times) = self.times.get(file).or(self.times.first()) {
             query.filter.times = times.clone();
         }
+        self.events().iter().for_each(|name| query.keep_event(name));
         options.require(&mut query);
         query.grain = options.grain();
         query.detail.inline = self.symbols.inlines(&query);

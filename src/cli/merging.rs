@@ -10,6 +10,7 @@ use super::status::{Status, Usage, notice};
 use super::weighing::{self, WeighingArgs};
 use crate::analysis::diff;
 use crate::analysis::merged::Merged;
+use crate::events::EventName;
 use crate::profile::{Dimension, Grain, Profile, Query};
 
 #[derive(clap::Args)]
@@ -193,7 +194,8 @@ impl Merger<'_> {
                 "Showing {name}, the busiest event of {recording}; -e chooses another: {others}."
             ));
         }
-        self.event = Some(name);
+        // Another recording may have it on other kinds of core.
+        self.event = Some(EventName::new(&name).on_all_cores);
         Ok(vec![busiest])
     }
 

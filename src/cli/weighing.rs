@@ -32,6 +32,7 @@ impl WeighingArgs {
     pub fn require(&self, query: &mut Query, recording: &Recording) -> anyhow::Result<()> {
         let names_time = |name: &str| TIME_EVENTS.contains(&name);
         query.waits = self.off_cpu || self.event.as_deref().is_some_and(names_time);
+        self.event.iter().for_each(|name| query.keep_event(name));
         query.latency |= self.latency;
         query.parallelism = self.parallelism.iter().flat_map(CpuSet::iter).collect();
         let (needs, flag) = match (query.waits, query.needs_parallelism()) {
@@ -61,7 +62,7 @@ pub fn events_named(profile: &Profile, name: &str) -> anyhow::Result<Vec<usize>>
     let found = profile.events_named(name);
     if found.is_empty() {
         let is_offered = |&event: &usize| match profile.events[event].origin {
-            Origin::Latency(_) => false,
+            Origin::Latency(_) | Origin::AddedTo(_) => false,
             Origin::Time(_) => true,
             Origin::Recorded | Origin::Superseded => !profile.attr(event).is_dummy(),
         };

@@ -15,7 +15,8 @@ pub enum Error {
     Misuse(String),
     #[error(
         "tracepoints need tracefs, which is not mounted; \
-         as root, run: mount -t tracefs nodev /sys/kernel/tracing"
+         run as root with CAP_SYS_ADMIN, or have root run: \
+         mount -t tracefs nodev /sys/kernel/tracing"
     )]
     TracefsUnmounted,
     #[error(

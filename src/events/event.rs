@@ -2,6 +2,7 @@ use crate::base::CpuSet;
 use crate::format::{Attr, Flag, event_kind};
 
 use super::generic::{self, software};
+use super::leaders::Helper;
 
 /// One event to open.
 #[derive(Clone, Debug)]
@@ -29,6 +30,16 @@ pub struct Event {
     pub(super) best_precision: bool,
     /// `u`, `k` or `h` was given, so no fallback may change them.
     pub(super) fixed_privilege: bool,
+    /// Its place among the events as the user wrote them. Its copies on other PMUs share it.
+    pub(super) ordinal: usize,
+    /// What must come before it in its group.
+    pub(super) needs: Option<Helper>,
+    /// It takes the samples of a group whose leader cannot.
+    pub(super) samples_for_leader: bool,
+    /// Only a CPU selects its PMU, so even a thread's counter is opened on each of `cpus`.
+    pub(super) by_cpu: bool,
+    /// The CPUs that an uncore PMU serves, if it says so.
+    pub(super) associated_cpus: Option<CpuSet>,
 }
 
 /// What `event/term=value/` asks of a sampler, in place of the command's own options.
@@ -119,6 +130,11 @@ impl Event {
             pmu: None,
             best_precision: false,
             fixed_privilege: false,
+            ordinal: 0,
+            needs: None,
+            samples_for_leader: false,
+            by_cpu: false,
+            associated_cpus: None,
         };
         (event.attr.kind, event.attr.config) = (kind, config);
         if event.is_cpu_time() {

@@ -1,11 +1,12 @@
 //! The calls that open one event on each of a target's CPUs and threads.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
 
-use crate::format::{Attr, Flag, event_kind, read_bit};
+use crate::base::CpuSet;
+use crate::format::{Attr, Flag, event_kind};
 use crate::sys::child::raise_open_file_limit;
 use crate::sys::event_fd::{EventFd, Subject};
 use crate::sys::sysfs::{Sysfs, cgroup_root};
@@ -29,7 +30,9 @@ type Place = (Option<Thread>, Option<u32>);
 pub struct Kernel<'a> {
     target: &'a Target,
     purpose: Purpose,
-    syscall: Syscall<'a>,
+    pub syscall: Syscall<'a>,
+    /// [`Sysfs::neighbours`] of each of the target's CPUs.
+    neighbours: OnceCell<Vec<Vec<CpuSet>>>,
     /// All that will be opened.
     selected: &'a [Event],
     fd_limit: u64,
@@ -46,6 +49,7 @@ impl<'a> Kernel<'a> {
             target,
             purpose,
             syscall,
+            neighbours: OnceCell::new(),
             selected,
             fd_limit: raise_open_file_limit(),
         }
@@ -67,18 +71,13 @@ impl<'a> Kernel<'a> {
         let mut cpus: Vec<_> = match &event.cpus {
             Cpus::All => cpus.iter().map(Some).collect(),
             Cpus::Only(own) => cpus.iter().filter(|&c| own.contains(c)).map(Some).collect(),
-            Cpus::Shared(own) => {
-                // Any CPU of a socket stands for that socket's PMU.
-                let sysfs = Sysfs::system();
-                let socket = |cpu| sysfs.topology(cpu).socket;
-                let wanted = |&c: &u32| everywhere || cpus.iter().any(|t| socket(t) == socket(c));
-                own.iter().filter(wanted).map(Some).collect()
-            }
+            Cpus::Shared(own) if everywhere => own.iter().map(Some).collect(),
+            Cpus::Shared(own) => self.readers(event, own).iter().map(Some).collect(),
         };
         if self.is_per_cpu(event) {
             return cpus.into_iter().map(|cpu| (None, cpu)).collect();
         }
-        if self.purpose == Purpose::Counting && everywhere {
+        if self.purpose == Purpose::Counting && everywhere && !event.by_cpu {
             cpus = vec![None];
         }
         let of_thread = |&thread| cpus.iter().map(move |&cpu| (Some(thread), cpu));
@@ -89,6 +88,22 @@ impl<'a> Kernel<'a> {
     pub fn descriptors(&self) -> u64 {
         let each = self.selected.iter().map(|e| self.places(e).len() as u64);
         each.sum()
+    }
+
+    /// The CPUs of an uncore PMU's cpumask that stand for the target's. The mask has one for each
+    /// core, cache, die or socket, and does not say which; so each CPU takes the nearest.
+    fn readers(&self, event: &Event, cpumask: &CpuSet) -> CpuSet {
+        let (cpus, sysfs) = (&self.target.cpus, Sysfs::system());
+        if let Some(served) = &event.associated_cpus {
+            let is_wanted = cpus.iter().any(|cpu| served.contains(cpu));
+            return cpumask.iter().filter(|_| is_wanted).collect();
+        }
+        let read = || cpus.iter().map(|cpu| sysfs.neighbours(cpu)).collect();
+        let has_reader = |set: &&CpuSet| cpumask.iter().any(|cpu| set.contains(cpu));
+        let nearest = self.neighbours.get_or_init(read).iter();
+        let nearest = nearest.filter_map(|sets| sets.iter().find(has_reader));
+        let near = nearest.flat_map(CpuSet::iter);
+        near.filter(|&cpu| cpumask.contains(cpu)).collect()
     }
 
     pub fn open_places(
@@ -195,41 +210,6 @@ impl<'a> Kernel<'a> {
         let result = (self.syscall)(&probe, Subject::Thread(0), None, None);
         let errno = result.err().and_then(|cause| cause.raw_os_error());
         !matches!(errno, Some(libc::EINVAL | libc::E2BIG))
-    }
-
-    /// The kernel accepts some groups that never get their counters, as when the NMI watchdog
-    /// holds one. So run a copy of the group, long enough for it to get a turn.
-    pub fn can_schedule(&self, group: &[OpenEvent]) -> bool {
-        const PATIENCE: Duration = Duration::from_millis(50);
-        use event_kind::{BREAKPOINT, SOFTWARE, TRACEPOINT};
-        let events = group.iter().map(|open| &open.event);
-        let limited = |e: &&Event| ![SOFTWARE, TRACEPOINT, BREAKPOINT].contains(&e.attr.kind);
-        let mut copies: Vec<EventFd> = Vec::new();
-        for event in events.filter(limited) {
-            let mut attr = event.attr.clone();
-            (attr.sample_type, attr.sample_period) = (0, 0);
-            attr.read_format = read_bit::TIME_ENABLED | read_bit::TIME_RUNNING;
-            attr.set(Flag::Disabled, copies.is_empty());
-            let (subject, cpu) = match &event.cpus {
-                Cpus::All => (Subject::Thread(0), None),
-                Cpus::Only(own) | Cpus::Shared(own) => (Subject::Everything, own.iter().next()),
-            };
-            match (self.syscall)(&attr, subject, cpu, copies.first()) {
-                Ok(copy) => copies.push(copy),
-                Err(_) => return true,
-            }
-        }
-        let Some(leader) = copies.first().filter(|leader| leader.enable().is_ok()) else {
-            return true;
-        };
-        let deadline = Instant::now() + 20 * PATIENCE;
-        while let Ok(reading) = leader.read() {
-            let waited = Duration::from_nanos(reading.enabled) > PATIENCE;
-            if reading.running > 0 || waited || Instant::now() > deadline {
-                return reading.running > 0;
-            }
-        }
-        true
     }
 }
 

@@ -6,13 +6,19 @@
 pub(crate) mod catalog;
 mod error;
 mod event;
+mod extended_type;
 mod fallback;
 mod generic;
 mod kernel;
+mod leaders;
 mod modifiers;
+mod name;
 mod open;
 mod opened;
 mod pmu;
+#[cfg(test)]
+mod pmu_tests;
+mod privilege;
 mod refusal;
 mod resolve;
 mod selection;
@@ -22,11 +28,13 @@ mod terms;
 #[cfg(test)]
 mod tests;
 mod tracepoint;
+mod trial;
 mod vendor;
 
 pub use error::{Error, SelectorError};
 pub use event::{Clock, Cpus, Event, Rate, Role, Source, Terms, Tracepoint};
 pub use generic::attr_name;
+pub(crate) use name::{EventName, is_core_pmu};
 pub use open::{Purpose, descriptors, open};
 pub use opened::{Instance, OpenEvent, Opened};
 pub use selection::Selection;

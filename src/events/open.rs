@@ -14,7 +14,7 @@ use super::opened::{OpenEvent, Opened};
 use super::refusal::{self, Refusal};
 use super::selection::Selection;
 use super::target::Target;
-use super::vendor;
+use super::{extended_type, leaders, trial, vendor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -33,7 +33,8 @@ pub fn open(selection: Selection, target: &Target, purpose: Purpose) -> Result<O
 
 /// How many file descriptors [`open`] takes.
 pub fn descriptors(events: &[Event], target: &Target, purpose: Purpose) -> u64 {
-    Kernel::new(target, purpose, &EventFd::open, events).descriptors()
+    let events = leaders::regroup(events, purpose).concat();
+    Kernel::new(target, purpose, &EventFd::open, &events).descriptors()
 }
 
 pub(super) fn open_with(
@@ -42,15 +43,25 @@ pub(super) fn open_with(
     purpose: Purpose,
     syscall: Syscall,
 ) -> Result<Opened, Error> {
-    let events = &selection.events;
+    let (mut events, mut opened) = (selection.events, Opened::default());
+    if extended_type::is_refused(&events, syscall) {
+        extended_type::remove(&mut events);
+        let line = "this kernel lacks the extended type (Linux 6.6), so CPUs select the PMUs";
+        opened.details.push(line.into());
+    }
+    let groups = leaders::regroup(&events, purpose);
+    if purpose == Purpose::Sampling {
+        groups.iter().try_for_each(|g| leaders::check_sampled(g))?;
+    }
+    let events = &groups.concat();
     let mut opener = Opener {
         target,
         purpose,
         kernel: Kernel::new(target, purpose, syscall, events),
         user_only: false,
-        opened: Opened::default(),
+        opened,
     };
-    for group in events.chunk_by(|_, next| next.role == Role::Member) {
+    for group in &groups {
         // The chosen CPUs may include no core of this kind.
         let elsewhere =
             |event: &Event| event.cpus != Cpus::All && opener.kernel.places(event).is_empty();
@@ -77,7 +88,7 @@ impl Opener<'_> {
         let weak = matches!(group[0].role, Role::Leader { weak: true, .. });
         if group.len() > 1 {
             let why = match self.open_together(group, weak)? {
-                Ok(open) if !weak || self.kernel.can_schedule(&open) => {
+                Ok(open) if !weak || trial::can_schedule(&open, self.kernel.syscall) => {
                     self.opened.events.extend(open);
                     return Ok(());
                 }
@@ -89,7 +100,36 @@ impl Opener<'_> {
                 "weak group {leader}/{size} {why}; opening its {size} members singly"
             ));
         }
-        group.iter().try_for_each(|e| self.open_alone(e, weak))
+        let mut loose = group.to_vec();
+        loose.iter_mut().for_each(|event| event.role = Role::Alone);
+        // An event that needs another stays with it.
+        for part in leaders::regroup(&loose, self.purpose) {
+            match &part[..] {
+                [event] => self.open_alone(event, weak)?,
+                part => self.open_if_possible(part)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens all of a part of a weak group, or none of it.
+    fn open_if_possible(&mut self, part: &[Event]) -> Result<(), Error> {
+        let reason = match leaders::check_sampled(part) {
+            Err(_) if self.purpose == Purpose::Sampling => {
+                "only its group's samples carry it".into()
+            }
+            _ => match self.open_together(part, true)? {
+                Ok(open) => {
+                    self.opened.events.extend(open);
+                    return Ok(());
+                }
+                Err(refusal) => refusal.reason(self.target),
+            },
+        };
+        for event in part {
+            self.notice(format!("{} is left out: {reason}", event.name));
+        }
+        Ok(())
     }
 
     /// Returns a refusal only for a weak group.
@@ -121,15 +161,13 @@ impl Opener<'_> {
     }
 
     fn open_alone(&mut self, event: &Event, weak: bool) -> Result<(), Error> {
-        let mut event = event.clone();
-        event.role = Role::Alone;
         let is_cycles = event.generic_name().is_some_and(|name| name == "cycles");
-        let open = match self.open_event(&event, None)? {
+        let open = match self.open_event(event, None)? {
             Ok(open) => Some(open),
             Err(refusal) if self.purpose == Purpose::Counting || weak || !is_cycles => {
                 self.do_without(*refusal, weak)?
             }
-            Err(refusal) => self.substitute_clock(event, *refusal)?,
+            Err(refusal) => self.substitute_clock(event.clone(), *refusal)?,
         };
         self.opened.events.extend(open);
         Ok(())
@@ -172,13 +210,22 @@ impl Opener<'_> {
         };
         clock.attr.set_precise_ip(0);
         (clock.terms, clock.cgroup) = (cycles.terms, cycles.cgroup);
-        // A hybrid CPU asks for cycles once on each kind of core.
-        clock.cpus = cycles.cpus;
+        (clock.cpus, clock.ordinal) = (cycles.cpus, cycles.ordinal);
         clock.fixed_privilege = cycles.fixed_privilege;
         clock.name = attr_name(&clock.attr);
         let open = self.open_event(&clock, None)?;
         let open = open.map_err(|refusal| refusal.into_error(self.target))?;
         self.notice("cycles cannot be sampled on this machine; using cpu-clock".into());
+        // A hybrid CPU asks for cycles once on each kind of core, and gets one clock for all.
+        if let Some(twin) = self.opened.events.last_mut()
+            && (twin.event.ordinal, &twin.event.attr) == (clock.ordinal, &open.event.attr)
+            && twin.event.cpus != clock.cpus
+        {
+            twin.instances.extend(open.instances);
+            twin.instances.sort_by_key(|it| (it.thread, it.cpu));
+            twin.event.cpus = Cpus::All;
+            return Ok(None);
+        }
         Ok(Some(open))
     }
 
@@ -230,7 +277,7 @@ impl Opener<'_> {
             }
         }
         if let Some(leader) = leader {
-            follow(attr, &leader.event.attr);
+            follow(attr, &leader.event.attr, event.samples_for_leader);
         }
         event
     }
@@ -275,15 +322,17 @@ impl Opener<'_> {
 }
 
 /// Makes a member's attr agree with its leader's.
-fn follow(member: &mut Attr, leader: &Attr) {
+fn follow(member: &mut Attr, leader: &Attr, is_sampler: bool) {
     for flag in [Flag::EnableOnExec, Flag::Pinned, Flag::Exclusive] {
         member.set(flag, false);
     }
     member.set(Flag::Inherit, leader.has(Flag::Inherit));
     if leader.samples(sample_bit::READ) {
-        // The leader's samples carry every member's value.
-        member.sample_period = 0;
-        member.set(Flag::Freq, false);
+        // One event's samples carry every member's value.
+        if !is_sampler {
+            member.sample_period = 0;
+            member.set(Flag::Freq, false);
+        }
         member.sample_type |= leader.sample_type;
         member.read_format = leader.read_format;
     }

@@ -6,6 +6,7 @@ use crate::sys::sysfs::Sysfs;
 
 use super::error::Error;
 use super::event::{Event, Role};
+use super::name::EventName;
 use super::target::Thread;
 use super::tracepoint;
 
@@ -52,6 +53,22 @@ impl Opened {
 
     pub fn disable(&self) -> io::Result<()> {
         self.events.iter().try_for_each(OpenEvent::disable)
+    }
+
+    /// The events of this name or, failing that, those that add a core PMU, modifiers or terms to
+    /// it. Without a name, all.
+    pub fn named(&self, name: Option<&str>) -> Vec<&OpenEvent> {
+        let Some(wanted) = name.map(EventName::new) else {
+            return self.events.iter().collect();
+        };
+        let like = |is_like: fn(&EventName, &EventName) -> bool| -> Vec<_> {
+            let is_meant = |open: &&OpenEvent| is_like(&EventName::new(&open.event.name), &wanted);
+            self.events.iter().filter(is_meant).collect()
+        };
+        match like(EventName::eq) {
+            exact if exact.is_empty() => like(EventName::answers_to),
+            exact => exact,
+        }
     }
 
     /// What a recording needs to decode these events' fields; `None` if none is a tracepoint.

@@ -25,6 +25,7 @@ pub fn is_selected(pmu: &Pmu, pattern: &str) -> bool {
 /// Ties an event to a PMU, and so to that PMU's CPUs.
 pub fn bind(event: &mut Event, pmu: &Pmu, hybrid: bool) {
     event.pmu = Some(pmu.name.clone());
+    event.associated_cpus = pmu.associated_cpus();
     event.cpus = match (pmu.cpus(), pmu.cpumask()) {
         (Some(cpus), _) => Cpus::Only(cpus),
         (_, Some(cpus)) if !pmu.is_core() => Cpus::Shared(cpus),

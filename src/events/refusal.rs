@@ -9,6 +9,7 @@ use crate::sys::sysfs::Sysfs;
 use super::error::Error;
 use super::event::{Cpus, Event};
 use super::fallback::Attempt;
+use super::privilege::Policy;
 use super::target::{Target, Tasks};
 
 /// The last attempt at an event, and why it failed.
@@ -17,16 +18,9 @@ pub struct Refusal {
     pub cause: io::Error,
 }
 
-fn paranoia() -> i32 {
-    kernel_setting("perf_event_paranoid").unwrap_or(2)
-}
-
-fn remedy(level: i32) -> String {
-    format!("run as root or with CAP_PERFMON, or set `sysctl kernel.perf_event_paranoid={level}`")
-}
-
 pub fn kernel_unseen() -> String {
-    let (level, remedy) = (paranoia(), remedy(1));
+    let policy = Policy::current();
+    let (level, remedy) = (policy.paranoia, policy.remedy(1));
     format!("kernel time is unseen, as perf_event_paranoid is {level}; to see it, {remedy}")
 }
 
@@ -51,7 +45,8 @@ impl Refusal {
         match cause.raw_os_error().unwrap_or(0) {
             libc::EACCES | libc::EPERM => forbidden(event, target),
             _ if self.needs_the_kernel() => {
-                format!("its PMU cannot leave the kernel out; {}", remedy(1))
+                let remedy = Policy::current().remedy(1);
+                format!("its PMU cannot leave the kernel out; {remedy}")
             }
             libc::ENOSYS => "this kernel lacks perf events (CONFIG_PERF_EVENTS)".into(),
             libc::EBUSY => "another program holds its PMU exclusively; stop that one".into(),
@@ -80,7 +75,8 @@ impl Refusal {
 }
 
 fn forbidden(event: &Event, target: &Target) -> String {
-    let level = paranoia();
+    let policy = Policy::current();
+    let (level, capability) = (policy.paranoia, policy.capability());
     let (what, needed) = if target.tasks == Tasks::All || matches!(event.cpus, Cpus::Shared(_)) {
         ("watching whole CPUs", 0)
     } else if event.tracepoint.is_some() && event.attr.samples(sample_bit::RAW) {
@@ -93,18 +89,19 @@ fn forbidden(event: &Event, target: &Target) -> String {
     if level > needed && !rustix::process::geteuid().is_root() {
         return format!(
             "perf_event_paranoid is {level}, which forbids {what}; {}",
-            remedy(needed)
+            policy.remedy(needed)
         );
     }
     let whose = match target.tasks {
         Tasks::Processes(_) | Tasks::Threads(_) | Tasks::User(_) => {
-            "another user's or a setuid process needs root or CAP_PERFMON; "
+            let capability = policy.capability_for_others();
+            format!("another user's or a setuid process needs root or {capability}; ")
         }
-        _ => "",
+        _ => String::new(),
     };
     format!(
         "permission denied, with perf_event_paranoid at {level}; {whose}\
-         in a container, add CAP_PERFMON and let seccomp allow perf_event_open"
+         in a container, add {capability} and let seccomp allow perf_event_open"
     )
 }
 

@@ -7,6 +7,7 @@ use crate::sys::sysfs::{Pmu, Sysfs};
 
 use super::error::{Error, SelectorError, Word, suggestion};
 use super::event::{Event, Source};
+use super::leaders::Helper;
 use super::syntax::{Selector, Term};
 use super::{generic, modifiers, pmu, terms, tracepoint, vendor};
 
@@ -53,6 +54,7 @@ impl<'a> Resolver<'a> {
         };
         let modifiers = modifiers::check(letters)?;
         for event in &mut events {
+            event.needs = Helper::of(event, || self.core_pmus());
             if event.name.is_empty() {
                 event.name = self.name(selector, event, modifiers);
             }
@@ -141,6 +143,17 @@ impl<'a> Resolver<'a> {
                 key: head,
                 value: None,
             });
+        }
+        if let Some(trace) = pmus.iter().find(|pmu| pmu.is_hardware_trace()) {
+            let message = format!(
+                "{} writes a hardware trace, which reperf can neither record nor read; \
+                 use perf for it",
+                trace.name
+            );
+            pmus.retain(|pmu| !pmu.is_hardware_trace());
+            if pmus.is_empty() {
+                return Err(head.error(message));
+            }
         }
         // A pattern may select PMUs that lack the event; it is enough that one has it.
         let (found, failed): (Vec<_>, Vec<_>) = (pmus.iter())

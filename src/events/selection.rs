@@ -19,6 +19,8 @@ pub struct Selection {
     pub events: Vec<Event>,
     /// Where the events of the latest [`Selection::add`] begin.
     latest: usize,
+    /// How many events the user wrote: see `Event::ordinal`.
+    written: usize,
 }
 
 /// Ten times the tracepoints of a large kernel.
@@ -55,8 +57,9 @@ impl Selection {
     pub fn add(&mut self, text: &str, sysfs: &Sysfs) -> Result<(), Error> {
         let resolver = Resolver::new(sysfs);
         let (mut events, mut absent) = (Vec::new(), Vec::new());
+        let mut written = self.written;
         for item in syntax::items(text)? {
-            events.extend(expand(&item, &resolver, &mut absent)?);
+            events.extend(expand(&item, &resolver, &mut absent, &mut written)?);
             if self.events.len() + events.len() > EVENT_LIMIT {
                 return Err(too_many(item.selectors[0].source));
             }
@@ -66,7 +69,7 @@ impl Selection {
             let message = vendor::lacking(&names) + &resolver.hint(first.text, false);
             return Err(first.error(message))?;
         }
-        self.latest = self.events.len();
+        (self.latest, self.written) = (self.events.len(), written);
         self.events.extend(events);
         Ok(())
     }
@@ -101,14 +104,15 @@ impl Selection {
         }
     }
 
-    /// Gives each event in turn a cgroup, or none for an empty name. One name serves all.
+    /// Gives each event in turn a cgroup, or none for an empty name. One name serves all. An event
+    /// that is opened on several PMUs counts as one.
     pub fn assign_cgroups(&mut self, names: &[&str]) -> Result<(), Error> {
-        if names.len() > self.events.len() {
+        if names.len() > self.written {
             let message = "-G names more cgroups than there are events; give one for each";
             return Err(Error::Misuse(message.into()));
         }
-        for (index, event) in self.events.iter_mut().enumerate() {
-            let name = names.get(if names.len() == 1 { 0 } else { index });
+        for event in &mut self.events {
+            let name = names.get(if names.len() == 1 { 0 } else { event.ordinal });
             event.cgroup = name
                 .filter(|name| !name.is_empty())
                 .map(|&name| name.into());
@@ -127,6 +131,7 @@ fn expand<'a>(
     item: &Item<'a>,
     resolver: &Resolver,
     absent: &mut Vec<Word<'a>>,
+    written: &mut usize,
 ) -> Result<Vec<Event>, Error> {
     let shared = modifiers::check(item.modifiers)?;
     let (mut events, mut lacking) = (Vec::new(), Vec::new());
@@ -138,7 +143,10 @@ fn expand<'a>(
         let is_news = |c: &char| "ukhGHpP".contains(*c) && !resolved.modifiers.contains(*c);
         let news: String = shared.chars().filter(is_news).collect();
         let is_spread = resolved.events.len() > 1;
-        for mut event in resolved.events {
+        for (index, mut event) in resolved.events.into_iter().enumerate() {
+            // Each tracepoint that a glob matches is an event of its own.
+            *written += usize::from(index == 0 || event.tracepoint.is_some());
+            event.ordinal = *written - 1;
             modifiers::apply(&letters, &mut event);
             let has_own_name = selector
                 .terms

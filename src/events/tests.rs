@@ -27,14 +27,7 @@ fn open_on(
         if let Some(errno) = refuse(attr, leader.is_some()) {
             return Err(io::Error::from_raw_os_error(errno));
         }
-        let mut real = Attr {
-            kind: event_kind::SOFTWARE,
-            config: software::TASK_CLOCK,
-            read_format: attr.read_format & !read_bit::LOST,
-            ..Attr::default()
-        };
-        real.set(Flag::ExcludeKernel, true);
-        EventFd::open(&real, subject, cpu, leader)
+        open_clock(attr, subject, cpu, leader)
     };
     open_with(
         selection,
@@ -42,6 +35,23 @@ fn open_on(
         purpose,
         &syscall,
     )
+}
+
+/// Opens a task clock in place of any event.
+pub(super) fn open_clock(
+    attr: &Attr,
+    subject: Subject,
+    cpu: Option<u32>,
+    leader: Option<&EventFd>,
+) -> io::Result<EventFd> {
+    let mut real = Attr {
+        kind: event_kind::SOFTWARE,
+        config: software::TASK_CLOCK,
+        read_format: attr.read_format & !read_bit::LOST,
+        ..Attr::default()
+    };
+    real.set(Flag::ExcludeKernel, true);
+    EventFd::open(&real, subject, cpu, leader)
 }
 
 fn names(opened: &Opened) -> Vec<&str> {

@@ -185,6 +185,12 @@ impl Attr {
         self.sample_type & bits != 0
     }
 
+    /// The type of the PMU that a generic event of a hybrid CPU names in its config's upper half.
+    pub fn extended_type(&self) -> Option<u32> {
+        let is_generic = matches!(self.kind, event_kind::HARDWARE | event_kind::HW_CACHE);
+        Some((self.config >> 32) as u32).filter(|&pmu| is_generic && pmu != 0)
+    }
+
     /// Whether it is the software event that counts nothing, and only carries side-band records.
     pub fn is_dummy(&self) -> bool {
         self.kind == event_kind::SOFTWARE && self.config == 9

@@ -2,13 +2,14 @@
 
 use super::Profile;
 use super::derived::{Origin, is_clock};
+use crate::events::EventName;
 use crate::format::Attr;
 
 impl Profile {
     /// The attr of an event, or of the recorded event that it was derived from.
     pub fn attr(&self, event: usize) -> &Attr {
         let recorded = match self.events[event].origin {
-            Origin::Recorded | Origin::Superseded => event,
+            Origin::Recorded | Origin::Superseded | Origin::AddedTo(_) => event,
             Origin::Time(source) | Origin::Latency(source) => source,
         };
         &self.recording().events[recorded].attr
@@ -45,23 +46,26 @@ impl Profile {
         })
     }
 
-    /// The event of this name or, failing that, those that differ from it only in their modifiers
-    /// or PMU. `cpu-clock` and `task-clock` stand for each other.
+    /// The event of this name or, failing that, those that differ from it only in their modifiers,
+    /// terms or core PMU, but not on another kind of core. `cpu-clock` and `task-clock` stand for
+    /// each other.
     pub fn events_named(&self, name: &str) -> Vec<usize> {
-        let all = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
-            let events = 0..self.events.len();
-            events
-                .filter(|&event| test(&self.events[event].name.text()))
-                .collect()
-        };
-        let mut found = all(&|known| known == name);
-        if found.is_empty() {
-            found = all(&|known| plain(known) == plain(name));
-        }
-        if found.is_empty() && CLOCKS.contains(&plain(name)) {
-            found = all(&|known| CLOCKS.contains(&plain(known)));
-        }
-        found
+        let likenesses: [fn(&EventName, &EventName) -> bool; 4] = [
+            EventName::eq,
+            EventName::answers_to,
+            |a, b| a.plain() == b.plain() && a.shares_cores(b),
+            |a, b| CLOCKS.contains(&a.plain()) && CLOCKS.contains(&b.plain()),
+        ];
+        let wanted = EventName::new(name);
+        let known: Vec<_> = (self.events.iter().enumerate())
+            .filter(|(_, event)| !matches!(event.origin, Origin::AddedTo(_)))
+            .map(|(index, event)| (index, EventName::new(&event.name.text())))
+            .collect();
+        let mut found = likenesses.iter().map(|is_like| -> Vec<usize> {
+            let like = known.iter().filter(|(_, name)| is_like(name, &wanted));
+            like.map(|(index, _)| *index).collect()
+        });
+        found.find(|events| !events.is_empty()).unwrap_or_default()
     }
 
     /// The event that weighs this one's samples by latency, if the query asked for it.
@@ -72,36 +76,3 @@ impl Profile {
 }
 
 const CLOCKS: [&str; 2] = ["cpu-clock", "task-clock"];
-
-/// `cycles` for `cycles:P`, `cycles/period=9/` and `cpu_core/cycles/u`.
-fn plain(name: &str) -> &str {
-    let name = match name.split('/').collect::<Vec<_>>()[..] {
-        [pmu, event, _] if pmu.starts_with("cpu_") && !event.contains('=') => event,
-        [event, _, _] if event != "cpu" && !event.contains('_') && name.contains('=') => event,
-        _ => name,
-    };
-    match name.rsplit_once(':') {
-        Some((event, modifiers)) if modifiers.chars().all(|c| "ukhIGHpPSDWe".contains(c)) => event,
-        _ => name,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::plain;
-
-    #[test]
-    fn modifiers_and_hybrid_pmus_do_not_tell_events_apart() {
-        for name in [
-            "cycles",
-            "cycles:Pu",
-            "cycles/period=9/",
-            "cpu_core/cycles/u",
-        ] {
-            assert_eq!(plain(name), "cycles");
-        }
-        for name in ["sched:sched_switch", "cpu/event=0x3c/", "msr/tsc/"] {
-            assert_eq!(plain(name), name);
-        }
-    }
-}

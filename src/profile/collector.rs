@@ -7,6 +7,7 @@ use super::code::LocationId;
 use super::derived::{Derivation, Share};
 use super::entries::{Entry, EventProfile, Key, Weight};
 use super::grain::Grain;
+use super::hybrid::CoreSums;
 use super::pending::Pending;
 use super::query::{Dimension, Query};
 use super::reader::Reader;
@@ -135,12 +136,14 @@ impl Collector {
     /// values index. Gathering may go on afterwards, from nothing, and texts keep their numbers.
     pub fn take(&mut self, reader: &mut Reader) -> (Vec<EventProfile>, Vec<Name>) {
         let mut events = vec![EventProfile::default(); self.event_count(reader)];
+        let sums = CoreSums::find(reader, &self.query);
+        let has_latency = self.derivation.as_ref().is_some_and(|it| it.latency);
+        let destinations = sums.destinations(events.len(), has_latency);
         let merge = || {
             for worker in &mut self.workers {
-                events
-                    .iter_mut()
-                    .zip(worker.events.drain(..))
-                    .for_each(|(all, part)| all.merge(part, self.query.grain == Grain::Address));
+                for (part, &event) in worker.events.drain(..).zip(&destinations) {
+                    events[event].merge(part, self.query.grain == Grain::Address);
+                }
             }
             events.iter_mut().for_each(EventProfile::settle);
         };
@@ -169,6 +172,7 @@ impl Collector {
                 event.total = event.entries().map(|entry| entry.weight).sum();
             }
         }
+        sums.describe(&mut events);
         if let Some(derivation) = &self.derivation {
             derivation.describe(reader, &mut events);
         }

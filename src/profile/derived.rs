@@ -27,6 +27,8 @@ pub enum Origin {
     Recorded,
     /// Recorded, and told better by [`TIME_EVENTS`].
     Superseded,
+    /// Recorded on one kind of core, and empty: this event holds its samples.
+    AddedTo(usize),
     /// One of [`TIME_EVENTS`], whose samples are like those of this recorded event.
     Time(usize),
     /// The samples of this recorded event, each divided by the number of running threads.
@@ -46,7 +48,7 @@ pub(super) struct Share {
 pub(super) struct Derivation {
     pub schedule: Schedule,
     recorded: usize,
-    latency: bool,
+    pub latency: bool,
     times: Option<Times>,
     /// The times that ranges in percent are of.
     run: (u64, u64),
@@ -199,7 +201,9 @@ impl Derivation {
             (event.name, event.origin) = (name.into(), Origin::Time(source.or(cpu).unwrap_or(0)));
         }
         for &event in times.cpu_events.iter().chain(&switch) {
-            recorded[event].origin = Origin::Superseded;
+            if recorded[event].origin == Origin::Recorded {
+                recorded[event].origin = Origin::Superseded;
+            }
         }
         derived[WALL_CLOCK].notices = self.notices(times, reader, &derived[BLOCKED..]);
     }

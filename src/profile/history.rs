@@ -112,9 +112,9 @@ impl History {
             .events
             .resize_with(self.events.len(), EventProfile::default);
         let mut key = Key::default();
-        for (index, (fading, event)) in self.events.iter().zip(&mut profile.events).enumerate() {
-            *event = EventProfile::default();
-            event.name = profile.reader.event_name(index);
+        for (fading, event) in self.events.iter().zip(&mut profile.events) {
+            let named = std::mem::take(event);
+            (event.name, event.origin) = (named.name, named.origin);
             // Periods are rounded up, so that rare events do not fade at once, and the total with them.
             let mut rounding = 0.0;
             for ((stack, level), position) in fading.stacks.iter().zip(0..) {

@@ -22,6 +22,7 @@ mod functions;
 mod grain;
 mod history;
 mod hits;
+mod hybrid;
 mod locations;
 mod losses;
 mod missing_dwarf;
@@ -60,7 +61,8 @@ use crate::base::Name;
 use crate::session::{self, Recording};
 
 pub struct Profile {
-    /// One for each of the recording's events, in its order, then the derived ones.
+    /// One for each of the recording's events, in its order, then the derived ones. Of events that
+    /// differ only in their core PMU, the first holds the samples of all: see [`Query::cores_apart`].
     pub events: Vec<EventProfile>,
     pub query: Query,
     /// What the values of text dimensions index. The numbering must never order any output.

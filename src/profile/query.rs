@@ -3,6 +3,7 @@
 use super::filter::SampleFilter;
 use super::grain::Grain;
 use crate::base::CpuSet;
+use crate::events::is_core_pmu;
 use crate::symbols::Detail;
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,8 @@ pub struct Query {
     pub latency: bool,
     /// Only samples taken while this many threads ran; empty for all. Others stay in the totals.
     pub parallelism: CpuSet,
+    /// Do not add up a hybrid CPU's events that differ only in their core PMU.
+    pub cores_apart: bool,
 }
 
 impl Query {
@@ -36,6 +39,11 @@ impl Query {
         self.latency
             || !self.parallelism.is_empty()
             || self.dimensions.contains(&Dimension::Parallelism)
+    }
+
+    /// Makes sure that the profile can show the event of this name.
+    pub fn keep_event(&mut self, name: &str) {
+        self.cores_apart |= name.split('/').next().is_some_and(is_core_pmu);
     }
 
     /// Adds a dimension, unless it is already kept.

@@ -1,6 +1,7 @@
 //! The kernel's interfaces. All `unsafe` code lives here.
 
 pub mod address_space;
+pub(crate) mod affinity;
 pub(crate) mod bpf;
 pub(crate) mod child;
 pub(crate) mod clock;
@@ -11,6 +12,7 @@ pub(crate) mod heap;
 pub mod mapped;
 pub(crate) mod pfm;
 pub(crate) mod priority;
+mod private_mount;
 pub(crate) mod process_memory;
 pub(crate) mod procfs;
 pub(crate) mod ring;

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use super::private_mount;
 use crate::base::CpuSet;
 
 const DEVICES: &str = "bus/event_source/devices";
@@ -65,6 +66,24 @@ impl Sysfs {
         links.iter().find_map(node).unwrap_or(0)
     }
 
+    /// The CPUs that share a core with `cpu`, a cache, a die, a socket and so on, smallest set first.
+    pub fn neighbours(&self, cpu: u32) -> Vec<CpuSet> {
+        let dir = self.0.join(format!("devices/system/cpu/cpu{cpu}"));
+        let lists = [
+            "topology/thread_siblings_list",
+            "topology/cluster_cpus_list",
+            "cache/index2/shared_cpu_list",
+            "cache/index3/shared_cpu_list",
+            "topology/die_cpus_list",
+            &format!("node{}/cpulist", self.node(cpu)),
+            "topology/core_siblings_list",
+        ];
+        let mut sets = vec![CpuSet::from_iter([cpu])];
+        sets.extend(lists.iter().filter_map(|list| parsed(&dir.join(list))));
+        sets.sort_by_key(CpuSet::len);
+        sets
+    }
+
     /// Every PMU, by name.
     pub fn pmus(&self) -> Vec<Pmu> {
         self.pmus_where(|_| true)
@@ -85,12 +104,16 @@ impl Sysfs {
         names_in(&devices).into_iter().filter_map(pmu).collect()
     }
 
-    /// Fails with `NotFound` if tracefs is not mounted.
+    /// Mounts it privately if need be. Fails with `NotFound` if it is not mounted and cannot be.
     pub fn tracefs(&self) -> io::Result<Tracefs> {
-        let usual = ["kernel/tracing", "kernel/debug/tracing"].map(|dir| self.0.join(dir));
         let mounted = mount_points(|kind, _| kind == "tracefs");
+        let dirs = std::iter::once(self.0.join("kernel/tracing"))
+            .chain(mounted.iter().cloned())
+            .chain(std::iter::once_with(private_mount::tracefs).flatten())
+            // Last, because a look into it makes the kernel mount tracefs there for everyone.
+            .chain([self.0.join("kernel/debug/tracing")]);
         let mut failure = ErrorKind::NotFound;
-        for dir in usual.into_iter().chain(mounted.iter().cloned()) {
+        for dir in dirs {
             match fs::metadata(dir.join("events")) {
                 Ok(_) => return Ok(Tracefs(dir)),
                 Err(cause) if mounted.contains(&dir) => failure = cause.kind(),
@@ -159,6 +182,17 @@ impl Pmu {
     /// For a PMU that several CPUs share, the ones through which it is read.
     pub fn cpumask(&self) -> Option<CpuSet> {
         parsed(&self.dir.join("cpumask"))
+    }
+
+    /// The CPUs that share this PMU, if it says so.
+    pub fn associated_cpus(&self) -> Option<CpuSet> {
+        parsed(&self.dir.join("associated_cpus"))
+    }
+
+    /// Whether it writes a trace to an AUX area, in place of samples. Only its name tells.
+    pub fn is_hardware_trace(&self) -> bool {
+        let names = ["intel_pt", "intel_bts", "cs_etm", "arm_spe", "hisi_ptt"];
+        names.iter().any(|name| self.name.starts_with(name))
     }
 
     /// The bits that a term sets, as in `config:0-7,32-35`.

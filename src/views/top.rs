@@ -38,7 +38,8 @@ fn groups(live: &Live) -> Vec<EventGroup> {
     let profile = live.profile();
     let count = profile.events.len();
     let real = (0..count).filter(|&event| count == 1 || !profile.attr(event).is_dummy());
-    real.map(|event| EventGroup::alone(profile, event))
+    real.filter(|&event| profile.is_shown(event))
+        .map(|event| EventGroup::alone(profile, event))
         .collect()
 }
 

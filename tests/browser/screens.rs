@@ -110,12 +110,12 @@ fn the_menu_does_what_its_keys_do() {
 }
 
 #[test]
-fn a_hybrid_cpus_file_opens_on_its_busy_event_and_says_so() {
-    let mut recording = Synthetic::new(&["cpu_atom/cycles/", "cpu_core/cycles/"]);
+fn a_file_of_two_events_opens_on_the_busy_one_and_says_so() {
+    let mut recording = Synthetic::new(&["faults", "cycles"]);
     (0..15).for_each(|_| _ = recording.stack(0, 1, "idle"));
     (0..820).for_each(|_| _ = recording.stack(1, 1, "work"));
     let mut visit = Visit::of(&recording, &[SortKey::SYMBOL]);
-    assert!(visit.lines()[0].starts_with("Samples: 820 of cpu_core/cycles/ (2/2)"));
+    assert!(visit.lines()[0].starts_with("Samples: 820 of cycles (2/2)"));
     assert!(visit.lines()[23].contains("busiest of 2 events"));
     assert_eq!(visit.press("\t").body(), ["+ 100.00% [k] idle"]);
 }

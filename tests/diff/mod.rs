@@ -145,7 +145,7 @@ fn events_pair_in_any_order_and_strays_of_either_file_are_named() {
 }
 
 #[test]
-fn both_events_of_a_hybrid_cpu_are_compared() {
+fn both_kinds_of_core_are_compared() {
     let scratch = Scratch::new();
     let (few, many): (&[_], &[_]) = (&[("idle", 15)], &[("work", 820)]);
     scratch.write(

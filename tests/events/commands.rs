@@ -54,6 +54,31 @@ fn uncore_boxes_are_merged_and_scaled() {
 }
 
 #[test]
+#[ignore = "needs root and two CPUs"]
+fn chosen_cpus_are_counted_through_their_own_part_of_a_pmu() {
+    let machine = hybrid_machine();
+    machine.ok(r#"
+        for cpu in 0 1; do
+            dir=sys/devices/system/cpu/cpu$cpu/topology
+            mkdir -p $dir; echo $cpu > $dir/thread_siblings_list; echo 0-1 > $dir/core_siblings_list
+        done
+        cd sys/bus/event_source/devices
+        for pmu in cstate_core dsu_0 dsu_1; do cp -r uncore_imc_0 $pmu; done
+        echo 0-1 > cstate_core/cpumask
+        for cpu in 0 1; do echo $cpu | tee dsu_$cpu/cpumask > dsu_$cpu/associated_cpus; done
+    "#);
+    for (pmu, cpus, readers) in [
+        ("cstate_core", "1", "CPU1\n"),
+        ("cstate_core", "0,1", "CPU0\nCPU1\n"),
+        ("uncore_imc_0", "1", "CPU0\n"),
+        ("dsu", "1", "CPU1\n"),
+    ] {
+        let stat = format!("SYSFS_PATH=sys reperf stat -x, -A -C {cpus} -e {pmu}/reads/ true");
+        assert_eq!(machine.ok(&format!("{stat} 2>&1 | cut -d, -f1")), readers);
+    }
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 #[ignore = "needs libpfm4"]
 fn vendor_names_resolve_for_the_cpu() {

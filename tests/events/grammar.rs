@@ -144,6 +144,19 @@ fn a_hybrid_cpu_gets_one_group_for_each_kind_of_core() {
 }
 
 #[test]
+fn cgroups_go_to_the_events_as_they_were_written() {
+    let machine = hybrid_machine();
+    let sysfs = Sysfs::at(machine.path("sys"));
+    let mut selection = Selection::default();
+    selection.add("{cycles,r1}", &sysfs).unwrap();
+    selection.add("imc/reads/,cs", &sysfs).unwrap();
+    assert!(selection.assign_cgroups(&["a"; 5]).is_err());
+    selection.assign_cgroups(&["a", "b", "c", "d"]).unwrap();
+    let cgroups = selection.events.iter().flat_map(|e| e.cgroup.clone());
+    assert_eq!(cgroups.collect::<String>(), "ababccd");
+}
+
+#[test]
 fn errors_point_at_the_mistake() {
     let machine = hybrid_machine();
     for (text, column, words) in [
@@ -158,6 +171,8 @@ fn errors_point_at_the_mistake() {
         ("cpu_core/umask=256/", 15, "the largest umask is 0xff"),
         ("cpu_core/by-unit/", 9, "umask=VALUE"),
         ("cpu_cor/event=1/", 0, "did you mean cpu_core"),
+        ("cs,intel_pt//u", 3, "hardware trace"),
+        ("arm_spe/period=9/", 0, "hardware trace"),
         ("iTLB-stores", 0, "unknown event"),
         ("mem:0x10/16", 9, "1 to 8"),
         ("no.such,cs,nor.this", 0, "no.such, nor.this"),

@@ -2,6 +2,7 @@
 
 mod commands;
 mod grammar;
+mod hybrid;
 
 use crate::support::*;
 
@@ -21,6 +22,7 @@ fn hybrid_machine() -> Scratch {
         done
         put cpu_core/events/mem-loads event=0xcd,umask=0x1,ldlat=3
         put cpu_core/events/by-unit 'event=1,umask=?'
+        put intel_pt/type 8; put arm_spe_0/type 9; put arm_spe_0/cpumask 0-1
         for box in uncore_imc_0 uncore_imc_1 uncore_imc_free_running_0; do
             put $box/type 1; put $box/cpumask 0; put $box/format/event config:0-7
             put $box/events/reads event=0; put $box/events/reads.scale 1e-9; put $box/events/reads.unit MiB

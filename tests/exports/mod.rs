@@ -211,7 +211,7 @@ fn output_does_not_depend_on_the_number_of_threads() {
 
 #[test]
 fn the_busiest_event_is_shown_and_named() {
-    let mut recording = Synthetic::new(&["cpu_atom/cycles/", "cpu_core/cycles/"]);
+    let mut recording = Synthetic::new(&["cycles:k", "cycles:u"]);
     recording
         .comm("app", true)
         .stack(0, 900, "small")
@@ -221,11 +221,9 @@ fn the_busiest_event_is_shown_and_named() {
     scratch.write("perf.data", recording.file());
     let chosen = scratch.run("reperf export --format folded");
     assert_eq!(chosen.stdout, "app;big 2\n");
-    assert!(
-        chosen.stderr.contains("Showing cpu_core/cycles/") && chosen.stderr.contains("cpu_atom")
-    );
+    assert!(chosen.stderr.contains("Showing cycles:u") && chosen.stderr.contains("cycles:k"));
     assert_eq!(
-        scratch.ok("reperf export --format folded -e cpu_atom/cycles/"),
+        scratch.ok("reperf export --format folded -e cycles:k"),
         "app;small 900\n"
     );
     assert_eq!(
@@ -233,12 +231,7 @@ fn the_busiest_event_is_shown_and_named() {
         "app;big 2\napp;small 900\n"
     );
     let missing = scratch.run("reperf export --format folded -e faults");
-    assert!(
-        missing.status == Some(1)
-            && missing
-                .stderr
-                .contains("cpu_atom/cycles/, cpu_core/cycles/")
-    );
+    assert!(missing.status == Some(1) && missing.stderr.contains("cycles:k, cycles:u"));
 }
 
 #[test]

@@ -46,9 +46,28 @@ fn globs_and_filters_count_exactly() {
 
 #[test]
 #[ignore = "needs root"]
+fn root_needs_no_mounted_tracefs_and_leaves_none() {
+    let scratch = Scratch::new();
+    let script = format!(
+        "mount --make-rshared /; mount -t debugfs nodev /sys/kernel/debug || true
+        cat /proc/self/mounts > before
+        reperf record -q -e syscalls:sys_enter_write {COPY}
+        reperf stat -e sched:sched_switch cat /proc/self/mounts > during
+        cmp before during; cmp before /proc/self/mounts
+        reperf script | grep -c 'count: 0x0000004d'"
+    );
+    let outcome = in_namespace(&scratch, false, &script);
+    assert_eq!(outcome.stdout, "25\n", "{outcome:?}");
+    let script = r#"setpriv --bounding-set -sys_admin "$REPERF" stat -e sched:sched_switch true"#;
+    let refused = in_namespace(&scratch, false, script);
+    assert!(refused.stderr.contains("mount -t tracefs"), "{refused:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn mistakes_name_their_remedy() {
     for (mounted, arguments, words) in [
-        (false, "-e sched:sched_switch", "mount -t tracefs"),
+        (false, "-e sched_switch", "did you mean sched:sched_switch"),
         (
             true,
             "-e sched:sched_swich",

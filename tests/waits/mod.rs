@@ -264,6 +264,26 @@ fn cycles_become_time_by_how_long_threads_ran() {
 }
 
 #[test]
+fn derived_events_cover_all_kinds_of_core() {
+    let mut schedule = Schedule::new();
+    for (event, name) in schedule.0.events.iter_mut().zip(["atom", "core"]) {
+        (event.attr.kind, event.attr.config) = (0, 0);
+        event.name = Some(format!("cpu_{name}/cycles/").into());
+    }
+    let recording = schedule.resume(0).at(1);
+    recording.stack(0, 3 * MS, "main;work");
+    recording.stack(1, MS, "main;other");
+    let scratch = schedule.block(8).scratch();
+    let on_cpu = folded(&scratch, "-e on-cpu");
+    assert_eq!(on_cpu, ["main;other 2", "main;work 6"]);
+    for flags in ["--latency", "--off-cpu -e cycles"] {
+        assert_eq!(folded(&scratch, flags), ["main;other 1", "main;work 3"]);
+    }
+    let one_kind = folded(&scratch, "--latency -e cpu_core/cycles/");
+    assert_eq!(one_kind, ["main;other 1"]);
+}
+
+#[test]
 fn latency_divides_each_sample_by_the_threads_that_ran() {
     let mut schedule = Schedule::new();
     (0..6).for_each(|ms| _ = schedule.run(ms, "main;long"));

@@ -1,6 +1,7 @@
 //! Finds the same event in several recordings.
 
 use crate::base::Name;
+use crate::events::EventName;
 use crate::format::{Attr, Flag, event_kind};
 use crate::profile::{Origin, Profile};
 
@@ -118,6 +119,7 @@ fn events_of(profile: &Profile) -> Vec<Event<'_>> {
         .events
         .iter()
         .enumerate()
+        .filter(|(_, event)| !matches!(event.origin, Origin::AddedTo(_)))
         .map(|(index, event)| Event {
             index,
             name: &event.name,
@@ -133,10 +135,11 @@ fn events_of(profile: &Profile) -> Vec<Event<'_>> {
 
 /// For each event of the baseline, the closest of `events` that no closer pair has taken.
 fn counterparts<'a>(baseline: &[Event], events: &[Event<'a>]) -> Vec<Option<Event<'a>>> {
-    let likenesses: [fn(&Event, &Event) -> bool; 4] = [
+    let likenesses: [fn(&Event, &Event) -> bool; 5] = [
         |a, b| a.name == b.name,
         |a, b| a.counts_as(b) && a.modes() == b.modes(),
         |a, b| a.counts_as(b),
+        |a, b| a.is_same_counter(b) && a.parts().shares_cores(&b.parts()),
         |a, b| a.is_clock() && b.is_clock(),
     ];
     let (mut found, mut free) = (vec![None; baseline.len()], events.to_vec());
@@ -158,33 +161,31 @@ impl Event<'_> {
         self.is_time && self.attr.is_some()
     }
 
-    /// The numbers of other kinds of event change from boot to boot, so those go by name.
+    fn parts(&self) -> EventName {
+        EventName::new(&self.name.text())
+    }
+
     fn counts_as(&self, other: &Event) -> bool {
+        self.is_same_counter(other) && self.parts().core == other.parts().core
+    }
+
+    /// The numbers of PMUs and of other kinds of event change from boot to boot, so those go by name.
+    fn is_same_counter(&self, other: &Event) -> bool {
         use event_kind::{HARDWARE, HW_CACHE, SOFTWARE};
         let generic = |event: &Event| {
             let attr = event.attr?;
             [HARDWARE, SOFTWARE, HW_CACHE]
                 .contains(&attr.kind)
-                .then_some((attr.kind, attr.config))
+                .then_some((attr.kind, attr.config as u32))
         };
         generic(self).is_some() && generic(self) == generic(other)
-            || self.bare_name() == other.bare_name()
-    }
-
-    /// Without modifiers such as `:ppp` or the `u` of `cpu/cycles/u`.
-    fn bare_name(&self) -> &[u8] {
-        let name = self.name.as_bytes();
-        let is_modifier = |byte: &&u8| b"ukhpPGHSDIWebRX".contains(byte);
-        match &name[..name.len() - name.iter().rev().take_while(is_modifier).count()] {
-            [bare @ .., b':'] | bare @ [.., b'/'] => bare,
-            _ => name,
-        }
+            || self.parts().bare() == other.parts().bare()
     }
 
     fn answers_to(&self, name: &str) -> bool {
-        let bare = self.bare_name();
-        let without_terms = bare.split(|&byte| byte == b'/').next().unwrap_or(bare);
-        [self.name.as_bytes(), bare, without_terms].contains(&name.as_bytes())
+        let own = self.name.text();
+        // A PMU's name stands for all its events.
+        own.split('/').next() == Some(name) || self.parts().answers_to(&EventName::new(name))
     }
 
     fn modes(&self) -> &'static str {
@@ -210,6 +211,11 @@ impl Event<'_> {
                 "Warning: {name} of {own_file} covers {}, but {other_name} of {other_file} covers {}; record both alike.",
                 self.modes(),
                 other.modes()
+            ));
+        }
+        if self.parts().core != other.parts().core {
+            return Some(format!(
+                "Warning: {name} of {own_file} is compared with {other_name} of {other_file}, but one covers only one kind of core."
             ));
         }
         (!self.counts_as(other)).then(|| {

@@ -227,8 +227,7 @@ impl Run<'_> {
     }
 
     fn switch(&mut self, on: bool, name: Option<String>, watch: &mut Stopwatch) -> io::Result<()> {
-        let is_meant = |open: &&OpenEvent| name.as_ref().is_none_or(|n| *n == open.event.name);
-        let meant: Vec<_> = self.opened.events.iter().filter(is_meant).collect();
+        let meant = self.opened.named(name.as_deref());
         for open in &meant {
             if on { open.enable()? } else { open.disable()? }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::events::{Clock, Cpus, Event, Instance, OpenEvent, Reading, Source};
+use crate::events::{Clock, Cpus, Event, Instance, OpenEvent, Reading, Source, Thread};
 use crate::sys::child::Exit;
 use crate::sys::procfs;
 use crate::sys::sysfs::{Sysfs, Topology};
@@ -67,8 +67,20 @@ pub struct Layout {
 struct Row {
     series: Arc<Series>,
     place: Arc<str>,
-    /// Each an event's position, and an instance's within it.
-    parts: Vec<(usize, usize)>,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    event: usize,
+    instance: usize,
+    thread: Option<Thread>,
+}
+
+impl Part {
+    /// Whether both count one event of one thread, each on its own CPU.
+    fn shares_time_with(&self, other: &Self) -> bool {
+        self.thread.is_some() && (self.event, self.thread) == (other.event, other.thread)
+    }
 }
 
 impl Layout {
@@ -88,7 +100,11 @@ impl Layout {
                     let known = places.entry((instance.thread, instance.cpu));
                     let (key, place) = known.or_insert_with(|| aggregation.place(instance, &sysfs));
                     let row = parts.entry((number, *key)).or_insert_with(|| row(place));
-                    row.parts.push((event, index));
+                    row.parts.push(Part {
+                        event,
+                        instance: index,
+                        thread: instance.thread,
+                    });
                 }
             }
             if members
@@ -134,12 +150,24 @@ impl Layout {
         let count = |row: &Row| {
             let event = &row.series.event;
             let (mut reading, mut total) = (Reading::default(), 0.0);
-            for &(event_index, instance) in &row.parts {
-                let now = after[event_index][instance];
-                let mut part = now.since(&before[event_index][instance]);
-                if event.snapshot {
-                    part.value = now.value;
+            for parts in row.parts.chunk_by(Part::shares_time_with) {
+                let (mut part, mut enabled) = (Reading::default(), 0);
+                for Part {
+                    event: at,
+                    instance,
+                    ..
+                } in parts
+                {
+                    let now = after[*at][*instance];
+                    let mut change = now.since(&before[*at][*instance]);
+                    if event.snapshot {
+                        change.value = now.value;
+                    }
+                    part += change;
+                    enabled = change.enabled.max(enabled);
                 }
+                // Each is enabled for all of the thread's time, and runs for its CPU's share of it.
+                part.enabled = enabled.max(part.running);
                 reading += part;
                 total += part.scaled().filter(|_| self.scale).unwrap_or(part.value) as f64;
             }
@@ -235,5 +263,30 @@ impl Aggregation {
             }
         };
         (key, label.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::{Purpose, Selection, Target, Tasks, open};
+
+    #[test]
+    fn a_threads_counters_on_several_cpus_are_scaled_as_one() {
+        let target = Target::new(Tasks::Own, None).unwrap();
+        let twice = Selection::parse("faults:u,faults:u").unwrap();
+        let mut events = open(twice, &target, Purpose::Counting).unwrap().events;
+        let second = events.pop().unwrap();
+        events[0].instances.extend(second.instances);
+        let on_cpu = |running| Reading {
+            value: running,
+            enabled: 100,
+            running,
+            lost: 0,
+        };
+        let (before, after) = (vec![Reading::default(); 2], vec![on_cpu(10), on_cpu(40)]);
+        let layout = Layout::new(&events, Aggregation::Global, true, true);
+        let table = layout.table([&[before], &[after]], Duration::ZERO, None);
+        assert_eq!(table.counts[0].value, Ok(100.0));
     }
 }

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use super::pipeline::{Pipeline, Writing};
 use super::summary::Summary;
 use super::{Error, Notify, threads};
-use crate::events::OpenEvent;
 use crate::sys::child::Workload;
 use crate::sys::control::{Command, Control};
 use crate::sys::signals::{Flag, Signal, Signals, wait_readable};
@@ -194,20 +193,7 @@ impl Supervisor {
 
     /// Turns all events, or the named one, on or off.
     fn turn(&self, on: bool, name: Option<&str>) -> io::Result<()> {
-        let is_named = |open: &&OpenEvent| {
-            name.is_none_or(|name| {
-                open.event.name == name || open.event.name.strip_suffix(":u") == Some(name)
-            })
-        };
-        let events: Vec<_> = self
-            .pipeline
-            .shared
-            .sources
-            .sampled
-            .events
-            .iter()
-            .filter(is_named)
-            .collect();
+        let events = self.pipeline.shared.sources.sampled.named(name);
         events
             .iter()
             .try_for_each(|open| if on { open.enable() } else { open.disable() })?;
