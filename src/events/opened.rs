@@ -104,8 +104,11 @@ impl OpenEvent {
     /// The sum over all instances.
     pub fn read(&self) -> io::Result<Reading> {
         let mut total = Reading::default();
-        for instance in &self.instances {
-            total += instance.fd.read()?;
+        let is_same_thread =
+            |a: &Instance, b: &Instance| a.thread.is_some() && a.thread == b.thread;
+        for instances in self.instances.chunk_by(is_same_thread) {
+            let readings = instances.iter().map(|instance| instance.fd.read());
+            total += Reading::across_cpus(readings.collect::<io::Result<Vec<_>>>()?);
         }
         Ok(total)
     }

@@ -31,6 +31,18 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// The sum of one thread's counters on different CPUs. Each is enabled for all of the thread's
+    /// time, and runs for its CPU's share of it.
+    pub(crate) fn across_cpus(parts: impl IntoIterator<Item = Self>) -> Self {
+        let (mut sum, mut enabled) = (Self::default(), 0);
+        for part in parts {
+            sum += part;
+            enabled = part.enabled.max(enabled);
+        }
+        sum.enabled = enabled.max(sum.running);
+        sum
+    }
+
     /// The value, extrapolated to the whole time enabled. `None` if the event never got a turn.
     pub fn scaled(&self) -> Option<u64> {
         if self.running >= self.enabled {

@@ -151,23 +151,14 @@ impl Layout {
             let event = &row.series.event;
             let (mut reading, mut total) = (Reading::default(), 0.0);
             for parts in row.parts.chunk_by(Part::shares_time_with) {
-                let (mut part, mut enabled) = (Reading::default(), 0);
-                for Part {
-                    event: at,
-                    instance,
-                    ..
-                } in parts
-                {
-                    let now = after[*at][*instance];
-                    let mut change = now.since(&before[*at][*instance]);
+                let part = Reading::across_cpus(parts.iter().map(|part| {
+                    let now = after[part.event][part.instance];
+                    let mut change = now.since(&before[part.event][part.instance]);
                     if event.snapshot {
                         change.value = now.value;
                     }
-                    part += change;
-                    enabled = change.enabled.max(enabled);
-                }
-                // Each is enabled for all of the thread's time, and runs for its CPU's share of it.
-                part.enabled = enabled.max(part.running);
+                    change
+                }));
                 reading += part;
                 total += part.scaled().filter(|_| self.scale).unwrap_or(part.value) as f64;
             }
