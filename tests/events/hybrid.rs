@@ -99,6 +99,15 @@ fn events_that_the_user_named_add_up_by_their_pmus() {
 }
 
 #[test]
+fn a_leader_that_takes_no_samples_gets_no_column() {
+    let mut recording = Synthetic::new(&["cpu_core/mem-loads-aux/", "cpu_core/mem-loads/"]);
+    recording.events[0].attr.sample_period = 0;
+    recording.comm("app", true).stack(1, 1, "work");
+    let tables = tables(&scratch_with(&recording), "--group");
+    assert_eq!(tables, ["1  of event 'cpu_core/mem-loads/'"]);
+}
+
+#[test]
 fn recordings_of_different_machines_merge() {
     let scratch = Scratch::new();
     scratch.write("big", recording(&NAMES[0][1..], &[1]).file());

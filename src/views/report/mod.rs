@@ -45,7 +45,6 @@ impl EventGroup {
     /// The events that have samples: alone, in their recorded groups, or all in one.
     pub fn all(profile: &Profile, grouped: Option<bool>) -> Vec<Self> {
         let recorded = &profile.recording().features.groups;
-        let is_dummy = |event: usize| profile.attr(event).is_dummy();
         let (mut groups, mut next, count) = (Vec::new(), 0, profile.events.len());
         while next < count {
             let group = recorded
@@ -57,11 +56,16 @@ impl EventGroup {
                 None => 1,
             };
             let members = next..count.min(next + size);
+            // A leader such as `mem-loads-aux` is there only so that its group opens.
+            let is_filler = |event: usize| {
+                let attr = profile.attr(event);
+                attr.is_dummy() || event == members.start && attr.sample_period == 0
+            };
             next = members.end;
             let has_samples = |event: &usize| profile.events[*event].total.samples > 0;
-            let events: Vec<usize> = members
+            let events: Vec<usize> = (members.clone())
                 .filter(|&event| profile.is_shown(event))
-                .filter(|event| has_samples(event) || !is_dummy(*event))
+                .filter(|event| has_samples(event) || !is_filler(*event))
                 .collect();
             if events.iter().any(has_samples) {
                 groups.push(Self::named(
