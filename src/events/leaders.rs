@@ -14,6 +14,12 @@ use super::open::Purpose;
 /// The bits of a config that hold the event and its unit mask.
 const SELECTOR: u64 = 0xffff;
 const MEM_LOADS: u64 = 0x01cd;
+/// These ask for records other than samples, which a second event would double.
+#[rustfmt::skip]
+const SIDE_BAND: [Flag; 10] = [
+    Flag::Mmap, Flag::Mmap2, Flag::MmapData, Flag::BuildId, Flag::Comm, Flag::CommExec, Flag::Task,
+    Flag::Ksymbol, Flag::Cgroup, Flag::ContextSwitch,
+];
 
 /// An event that another one needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +70,7 @@ impl Helper {
         let attr = &mut event.attr;
         (attr.kind, attr.config) = (user.attr.kind, self.config());
         (attr.config1, attr.config2, attr.config3, attr.bp_type) = (0, 0, 0, 0);
+        SIDE_BAND.into_iter().for_each(|flag| attr.set(flag, false));
         (event.pmu, event.cpus) = (user.pmu.clone(), user.cpus.clone());
         (event.cgroup, event.terms) = (user.cgroup.clone(), displaced.terms.clone());
         (event.fixed_privilege, event.by_cpu) = (displaced.fixed_privilege, user.by_cpu);

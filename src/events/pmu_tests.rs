@@ -152,6 +152,15 @@ fn loads_with_a_data_source_follow_their_auxiliary_event() {
 }
 
 #[test]
+fn an_added_leader_repeats_no_mmap_records() {
+    let mut events = select(INTEL, "{cycles,r8000}:S").events;
+    events[0].attr.set(Flag::Mmap, true);
+    let group = leaders::regroup(&events, Purpose::Sampling).concat();
+    let tracks = group.iter().map(|event| event.attr.has(Flag::Mmap));
+    assert!(tracks.eq([false, true, false]));
+}
+
+#[test]
 fn older_cpus_get_no_helpers() {
     let selection = select(&INTEL[..1], "r8000,r1cd");
     assert!(selection.events.iter().all(|event| event.needs.is_none()));
