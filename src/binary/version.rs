@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use sha2::{Digest as _, Sha256};
 
 use super::Binary;
+use super::elf_headers::SectionEntry;
 use crate::base::Digest;
 
 /// Stripping changes the ELF header, which may lie in the segment of the code.
@@ -64,10 +65,12 @@ impl Binary {
     pub(super) fn has_code_sections_of(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(|file| {
             let code = (file.headers.sections.iter()).filter(|it| it.executable && it.size > 0);
-            Vec::from_iter(code.map(|it| (it.address, it.size, file.stored(it))))
+            Vec::from_iter(code)
         });
-        let agree = |(a, b): (&(u64, u64, &[u8]), &(u64, u64, &[u8]))| {
-            (a.0, a.1) == (b.0, b.1) && (a.2.is_empty() || b.2.is_empty() || a.2 == b.2)
+        let agree = |(a, b): (&&SectionEntry, &&SectionEntry)| {
+            let (bytes, other_bytes) = (self.stored(a), other.stored(b));
+            (a.address, a.size) == (b.address, b.size)
+                && (bytes.is_empty() || other_bytes.is_empty() || bytes == other_bytes)
         };
         own.is_empty() || own.len() == others.len() && own.iter().zip(&others).all(agree)
     }

@@ -472,7 +472,7 @@ impl<'a> Mmap<'a> {
 
 /// `r` is at a mapping's protection and flags, which the path follows.
 fn stamp_after_path(r: &Reader) -> Option<u64> {
-    let mut r = r.clone();
+    let mut r = *r;
     r.take(8).ok()?;
     r.take((text(&r, PATH_LIMIT).len() + 1).next_multiple_of(8))
         .ok()?;

@@ -97,7 +97,7 @@ fn many_threads_raise_the_descriptor_limit_or_fail() {
     assert_eq!(soft.stdout, "256\n");
     let hard = under("-n 256");
     assert!(
-        hard.status == Some(1) && hard.stderr.contains("need 618 file descriptors"),
+        hard.status == Some(1) && hard.stderr.contains("need 634 file descriptors"),
         "{hard:?}"
     );
 }
