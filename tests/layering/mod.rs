@@ -50,3 +50,26 @@ fn no_layer_imports_a_later_one() {
         }
     }
 }
+
+/// `cargo install --git` searches every folder that is not hidden, and gives up if it has a choice.
+#[test]
+fn cargo_install_finds_only_one_package() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut folders = vec![root.to_owned()];
+    let mut packages = Vec::new();
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir().unwrap().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name == "Cargo.toml" {
+                packages.push(folder.clone());
+            } else if entry.file_type().unwrap().is_dir()
+                && !name.starts_with('.')
+                && !entry.path().join("CACHEDIR.TAG").exists()
+                && name != "target"
+            {
+                folders.push(entry.path());
+            }
+        }
+    }
+    assert_eq!(packages, [root]);
+}

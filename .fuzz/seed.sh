@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fills fuzz/corpus from our own programs and recordings. Needs a C and a C++ compiler, zstd, and reperf on PATH.
+# Fills .fuzz/corpus from our own programs and recordings. Needs a C and a C++ compiler, zstd, and reperf on PATH.
 set -eu
 cd "$(dirname "$0")"
 data=$PWD/../testdata
