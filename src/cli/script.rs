@@ -6,7 +6,7 @@ use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
 use crate::format::record_kind as kind;
-use crate::profile::{Cursor, CursorOptions, MissingDwarf};
+use crate::profile::{Cursor, CursorOptions, MissingDwarf, Reader};
 use crate::views::script::{FieldSpec, Script, ScriptOptions};
 
 const EXAMPLES: &str = "\
@@ -95,17 +95,30 @@ impl Args {
     }
 }
 
+/// Refuses a field that no event recorded.
+fn check_recorded(specs: &[FieldSpec], reader: &Reader) -> anyhow::Result<()> {
+    let recording = reader.recording();
+    let attrs = || recording.events.iter().map(|event| &event.attr);
+    let Some(field) = specs.iter().find_map(|spec| spec.unrecorded(attrs())) else {
+        return Ok(());
+    };
+    // BOLT always asks for addresses, and goes on without them only if it is told in perf's words.
+    if field == "addr" && !recording.events.is_empty() {
+        anyhow::bail!(
+            "Samples for '{}' event do not have ADDR attribute set. Cannot print 'addr' field. Record with -d.",
+            reader.event_name(0)
+        );
+    }
+    anyhow::bail!(
+        "{} did not record the field '{field}'; see 'reperf record --help' for the flag that does",
+        recording.name
+    )
+}
+
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let mut reader = args.input.open(&args.symbols, global)?;
     let recording = reader.recording();
-    for spec in &args.fields {
-        if let Some(field) = spec.unrecorded(recording.events.iter().map(|event| &event.attr)) {
-            anyhow::bail!(
-                "{} did not record the field '{field}'; see 'reperf record --help' for the flag that does",
-                recording.name
-            );
-        }
-    }
+    check_recorded(&args.fields, &reader)?;
     let mut script = Script::new(
         &reader,
         ScriptOptions {

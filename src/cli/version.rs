@@ -4,11 +4,13 @@ use super::output::with_stdout;
 use super::status::Status;
 
 /// What is always built in, under the names that perf's clients look for.
-const BUILT_IN: [&str; 7] = [
+const BUILT_IN: [&str; 8] = [
     "dwarf",
     "libelf",
     "dwarf-unwind",
     "debuginfod",
+    // hotspot offers off-CPU recording only with this. We decode tracepoints ourselves.
+    "libtraceevent",
     "zlib",
     "lzma",
     "zstd",

@@ -1,6 +1,8 @@
 //! `export` and `report --json`.
 
+mod bolt;
 mod clients;
+mod hotspot;
 mod losses;
 
 use std::collections::BTreeMap;

@@ -47,6 +47,19 @@ fn fields_are_chosen_added_and_removed() {
 }
 
 #[test]
+fn missing_addresses_are_refused_in_the_words_that_bolt_forgives() {
+    let scratch = Scratch::new();
+    scratch.write("perf.data", one_sample().file());
+    let outcome = scratch.run("reperf script -F pid,event,addr,ip -f -i perf.data");
+    let words =
+        "Samples for 'cycles' event do not have ADDR attribute set. Cannot print 'addr' field.";
+    assert!(
+        outcome.status == Some(1) && outcome.stderr.contains(words),
+        "{outcome:?}"
+    );
+}
+
+#[test]
 fn a_field_that_was_not_recorded_is_refused() {
     let scratch = Scratch::new();
     scratch.write("perf.data", one_sample().file());

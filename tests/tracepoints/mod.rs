@@ -7,7 +7,7 @@ use crate::stat::with_counted;
 use crate::support::*;
 
 /// Runs a script in a mount namespace of its own, with tracefs mounted or not.
-fn in_namespace(scratch: &Scratch, mounted: bool, script: &str) -> Outcome {
+pub fn in_namespace(scratch: &Scratch, mounted: bool, script: &str) -> Outcome {
     let setup = match mounted {
         true => "mountpoint -q /sys/kernel/tracing || mount -t tracefs nodev /sys/kernel/tracing",
         false => "umount -a -l -t tracefs,debugfs",
