@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gimli::Endianity;
 
-use super::debuginfod::Artifact;
+use super::debuginfod::{Artifact, Request};
 use super::{Binary, EntryKind, Store};
 use crate::base::{BuildId, Identity, ObjectKey};
 
@@ -186,22 +186,10 @@ impl Store {
         self.candidates(id, paths)
     }
 
-    /// Downloads a file and keeps it in the cache, if debuginfod is in use.
+    /// The file that debuginfod has for `id`, if debuginfod is in use.
     pub(super) fn fetch(&self, key: &ObjectKey, id: BuildId, what: Artifact) -> Option<Binary> {
-        let identity = Identity::BuildId(id);
-        let file = self.debuginfod.fetch(id, what, &key.short_name())?;
-        let binary = Binary::from_file(&file)
-            .ok()
-            .filter(|b| b.matches(identity))?;
-        let kind = match what {
-            Artifact::Executable => EntryKind::Elf,
-            Artifact::DebugInfo => EntryKind::Debug,
-        };
-        // With a full cache, the download still serves this run.
-        let _ = self
-            .cache
-            .add_file(key.path.as_path(), identity, kind, &file);
-        Some(binary)
+        let request = Request { key, id, what };
+        self.options.debuginfod.as_ref()?.find(request, &self.cache)
     }
 }
 

@@ -21,6 +21,7 @@ mod version;
 
 pub use cache::{Cache, CacheEntry, CacheError, CacheFile, EntryKind};
 pub use contents::{Contents, content_identity, open_regular};
+pub use debuginfod::Debuginfod;
 pub use elf::{Binary, BinaryError, Section};
 pub(crate) use elf_symbols::{Binding, ElfSymbol, SlotTarget, SymbolSource};
 pub(crate) use jit_writer::{JitRefusal, JitWriter, last_write};

@@ -17,6 +17,7 @@ use crate::base::{CpuSet, Name};
 use crate::binary::StoreOptions;
 use crate::profile::{Profile, Query, Reader, ReaderOptions, SampleFilter, TimeRanges};
 use crate::session::{Recording, Session};
+use crate::sys::progress;
 
 /// Work that ends sooner shows no progress bar.
 const PROGRESS_DELAY: Duration = Duration::from_millis(400);
@@ -245,8 +246,7 @@ pub fn load(reader: Reader, query: Query) -> anyhow::Result<Profile> {
         let shown = &bar;
         scope.spawn(move || {
             if ended.recv_timeout(PROGRESS_DELAY) == Err(mpsc::RecvTimeoutError::Timeout) {
-                shown.set_draw_target(ProgressDrawTarget::stderr());
-                shown.tick();
+                progress::bars().add(shown.clone()).tick();
             }
         });
         let _running = running;

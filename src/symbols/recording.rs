@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Resolver, ResolverOptions};
-use crate::binary::{RecordingClock, Store, StoreOptions};
+use crate::binary::{Debuginfod, RecordingClock, Store, StoreOptions};
 use crate::format::Flag;
 use crate::session::Recording;
 use crate::sys::clock;
@@ -14,7 +14,7 @@ impl Resolver {
     /// paths that the user gave.
     pub fn for_recording(recording: &Recording, options: StoreOptions, demangle: bool) -> Self {
         let store = Store::new(StoreOptions {
-            debuginfod_urls: std::env::var("DEBUGINFOD_URLS").ok(),
+            debuginfod: Debuginfod::of_process(),
             os_release: recording.features.os_release.clone(),
             hostname: recording.features.hostname.clone(),
             recorded_at: recording.modified,

@@ -152,9 +152,20 @@ impl Drop for Signals {
     }
 }
 
-fn set_handler(number: i32, handler: libc::sighandler_t) -> libc::sighandler_t {
+/// Whether a [`Signals`] is catching this signal.
+pub(super) fn is_caught(signal: Signal) -> bool {
+    CAUGHT.load(Ordering::SeqCst) & signal.bit() != 0
+}
+
+/// Whether a signal that asks us to finish is waiting for [`Signals::take`].
+pub fn is_stop_pending() -> bool {
+    let pending = PENDING.load(Ordering::SeqCst);
+    (Signal::STOPPING.iter()).any(|&signal| pending & signal.bit() != 0 && is_caught(signal))
+}
+
+pub(super) fn set_handler(number: i32, handler: libc::sighandler_t) -> libc::sighandler_t {
     // SAFETY: every handler passed here is a disposition, one that was installed before,
-    // or `note_arrival`, which only touches atomics and writes to a descriptor.
+    // or one of this layer's, which only touch atomics and write to a descriptor.
     unsafe { libc::signal(number, handler) }
 }
 

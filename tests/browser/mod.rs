@@ -1,5 +1,5 @@
 mod screens;
-mod terminal;
+pub mod terminal;
 mod top;
 
 use ratatui::Terminal;

@@ -5,25 +5,25 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// A shell in a tmux server of its own.
-struct Pane(Scratch);
+pub struct Pane(pub Scratch);
 
 impl Pane {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let pane = Self(Scratch::new());
         pane.tmux("-f /dev/null new-session -d -x 80 -y 24 sh");
         pane
     }
 
-    fn tmux(&self, command: &str) -> String {
+    pub fn tmux(&self, command: &str) -> String {
         self.0.ok(&format!("tmux -S socket {command}"))
     }
 
-    fn enter(&self, line: &str) {
+    pub fn enter(&self, line: &str) {
         self.tmux(&format!("send-keys '{line}' Enter"));
     }
 
     #[track_caller]
-    fn wait_for(&self, text: &str) -> String {
+    pub fn wait_for(&self, text: &str) -> String {
         let deadline = Instant::now() + Duration::from_secs(120);
         loop {
             let screen = self.tmux("capture-pane -p");

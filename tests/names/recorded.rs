@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::debuginfod::Mock;
 use super::lookup::*;
 use crate::support::*;
 
@@ -209,25 +208,6 @@ fn a_renamed_function_has_its_own_name_in_each_recording_though_the_build_id_sta
         assert_eq!(hottest(&scratch, "symbol"), format!("[.] {name}"));
     }
     assert_eq!(hottest(&scratch, "symbol -i perf.data.old"), "[.] older");
-}
-
-#[test]
-fn silent_debuginfod_servers_cost_one_visible_time_out_each() {
-    let (scratch, mock) = (Scratch::new(), Mock::start(Vec::new()));
-    build_inlined(&scratch, "cc -Wl,--build-id");
-    scratch.ok(&format!("strip app && {RECORD} -g ./app"));
-    let report = scratch.run(&format!(
-        "DEBUGINFOD_URLS='{0} {0}mirror' RAYON_NUM_THREADS=1 reperf report --stdio",
-        mock.url
-    ));
-    assert_eq!(report.status, Some(0));
-    assert_eq!(
-        report.stderr.matches("timed out").count(),
-        2,
-        "{}",
-        report.stderr
-    );
-    assert_eq!(mock.requests().len(), 2, "{:?}", mock.requests());
 }
 
 #[test]

@@ -58,8 +58,13 @@ impl Scratch {
             );
         }
         command.env("HOME", self.dir()).env("REPERF", REPERF);
+        let names = std::env::vars_os().map(|(name, _)| name);
+        for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"DEBUGINFOD_")) {
+            command.env_remove(name);
+        }
         command
-            .env_remove("DEBUGINFOD_URLS")
+            .env("NO_PROXY", "127.0.0.1")
+            .env_remove("XDG_CACHE_HOME")
             .env_remove("PERF_BUILDID_DIR");
         command
     }

@@ -27,8 +27,8 @@ pub struct StoreOptions {
     pub symfs: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
-    /// The value of `DEBUGINFOD_URLS`. With none, the network is never used.
-    pub debuginfod_urls: Option<String>,
+    /// With none, the network is never used.
+    pub debuginfod: Option<Arc<Debuginfod>>,
     /// The recording's kernel release, host and last change. They decide whether this machine's
     /// files may stand for objects that have no identity.
     pub os_release: Option<Name>,
@@ -87,7 +87,6 @@ pub enum Unavailable {
 pub struct Store {
     pub(super) options: StoreOptions,
     pub(super) cache: Cache,
-    pub(super) debuginfod: Debuginfod,
     by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
     local_by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
     namesakes: Memo<Identity, Arc<Mutex<Namesakes>>>,
@@ -109,7 +108,6 @@ impl Store {
     pub fn new(options: StoreOptions) -> Self {
         Self {
             cache: Cache::new(options.cache_dir.clone()),
-            debuginfod: Debuginfod::new(options.debuginfod_urls.as_deref().unwrap_or_default()),
             options,
             by_key: Memo::default(),
             local_by_key: Memo::default(),
