@@ -86,7 +86,8 @@ def measure(recorder: str) -> Cost:
         return Cost(wall, 0, 0, 0, 0)
     stats = subprocess.run([REPERF, "report", "-f", "--stats"], capture_output=True, text=True)
     samples = re.search(r"\bSAMPLE events:\s*(\d+)", stats.stdout)
-    lost = re.search(r"(\d+) samples \([\d.]+%\) were lost", stats.stderr)
+    report = subprocess.run([REPERF, "report", "-f", "--stdio", "-s", "comm", "-g", "none"], capture_output=True, text=True)
+    lost = re.search(r"Total Lost Samples: (\d+)", report.stdout)
     assert samples, stats.stderr
     return Cost(wall, cpu, int(samples[1]), int(lost[1]) if lost else 0, data.stat().st_size)
 

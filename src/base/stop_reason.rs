@@ -30,11 +30,13 @@ pub enum StopReason {
     Unsupported = 12,
     /// A precise sample's stack is from a later instant, and could not be shown to be its own.
     Skid = 13,
+    /// The thread was found asleep, when only its stack pointer and instruction can be read.
+    NoRegisters = 14,
 }
 
 impl StopReason {
     /// Every reason, at the index of its number.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Complete,
         Self::StackExhausted,
         Self::NoRule,
@@ -49,6 +51,7 @@ impl StopReason {
         Self::NoStack,
         Self::Unsupported,
         Self::Skid,
+        Self::NoRegisters,
     ];
 
     pub fn is_cut(self) -> bool {

@@ -10,7 +10,7 @@ use super::elf_headers::find_build_id;
 use super::{Binary, kallsyms};
 use crate::base::{BuildId, Name};
 
-pub(super) const KALLSYMS: &str = "/proc/kallsyms";
+pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
 
 /// A loaded module.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -45,6 +45,11 @@ impl Selection {
         Self::of_generic(&["cycles"], sysfs)
     }
 
+    /// What is sampled beside waits, whose periods must be time as theirs are.
+    pub fn default_timing(sysfs: &Sysfs) -> Self {
+        Self::of_generic(&["cpu-clock"], sysfs)
+    }
+
     /// Events whose names need no tables, and so always resolve.
     pub(crate) fn of_generic(names: &[&str], sysfs: &Sysfs) -> Self {
         let mut selection = Self::default();

@@ -196,6 +196,21 @@ impl Attr {
         self.kind == event_kind::SOFTWARE && self.config == 9
     }
 
+    /// Whether its periods are nanoseconds on a CPU.
+    pub fn is_clock(&self) -> bool {
+        self.kind == event_kind::SOFTWARE && self.config <= 1
+    }
+
+    /// The upper half of the config names the PMU of a hybrid CPU.
+    pub fn is_cycles(&self) -> bool {
+        self.kind == event_kind::HARDWARE && self.config as u32 == 0
+    }
+
+    /// Whether it is `context-switches`.
+    pub fn counts_switches(&self) -> bool {
+        self.kind == event_kind::SOFTWARE && self.config == 3
+    }
+
     pub fn precise_ip(&self) -> u8 {
         (self.flags >> PRECISE_SHIFT & 3) as u8
     }

@@ -76,6 +76,18 @@ impl<'a> Callchain<'a> {
         })
     }
 
+    /// Appends a chain that has only these addresses in the kernel.
+    pub fn encode_kernel_frames(addresses: &[u64], w: &mut Writer) {
+        for &word in addresses
+            .first()
+            .map(|_| &KERNEL)
+            .into_iter()
+            .chain(addresses)
+        {
+            w.u64(word);
+        }
+    }
+
     /// Appends the words of `self` that precede its user frames, then `frames` and `stop`.
     /// Each frame is an address, and whether it is an exact instruction pointer.
     pub fn encode_with_user_frames(

@@ -34,7 +34,7 @@ pub use features::{
 };
 pub use frame::{RawRecord, TooLarge, record_kind};
 pub use header::{FileHeader, Header, HeaderError, Section};
-pub use note::{Note, Reach, Setup};
+pub use note::{Activity, Note, Reach, Setup, ThreadState};
 pub(crate) use record::is_jitdump;
 pub use record::{FileId, Mmap, MmapExtension, Record, Task};
 pub use sample::{ReadValue, ReadValues, Registers, Sample, SampleId};

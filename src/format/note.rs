@@ -1,7 +1,10 @@
 //! Our own records. They ride in the retired EVENT_TYPE record, which every perf skips, so they
 //! work in files and pipes alike and survive a killed recorder.
 
-use super::bytes::{Malformed, Reader, Writer, until_nul};
+use super::bytes::{Endian, Malformed, Reader, Writer, until_nul};
+use super::event_table::EventTable;
+use super::frame::{RawRecord, record_kind};
+use super::sample::Sample;
 use crate::base::{BuildId, Identity, Name};
 
 const MAGIC: &[u8] = b"reperf\0\0";
@@ -55,6 +58,83 @@ pub enum Note {
     },
     /// Some generated code is named only after its samples.
     JitRecordsFollow,
+    ThreadState(ThreadState),
+    /// Why the recording has few samples or none, as the recorder told its user.
+    FewSamples {
+        why: Name,
+    },
+}
+
+/// What a thread was doing at a time for which this file has no switch record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadState {
+    pub pid: u32,
+    pub tid: u32,
+    /// Where it ran last.
+    pub cpu: u32,
+    pub time: u64,
+    pub activity: Activity,
+    /// Empty, or a whole sample record with the stack on which it left its CPU. That is no
+    /// occurrence of the sample's event, and it keeps the time at which the stack was taken.
+    pub sample: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// With a sample, it is about to leave its CPU.
+    Running = 0,
+    Blocked = 1,
+    Preempted = 2,
+    /// It may still switch on its way out, and its last switch is not a wait.
+    Exited = 3,
+    /// It came onto a CPU that is not recorded.
+    Elsewhere = 4,
+}
+
+impl ThreadState {
+    /// The longest sample that fits.
+    pub const MAX_SAMPLE: usize = RawRecord::MAX_SIZE - 64;
+
+    /// `None` if `raw` is any other record.
+    pub fn of(raw: RawRecord) -> Option<Self> {
+        let note = (raw.kind == record_kind::EVENT_TYPE).then(|| Note::decode(&mut raw.body()));
+        match note? {
+            Ok(Some(Note::ThreadState(state))) => Some(state),
+            _ => None,
+        }
+    }
+
+    /// Its sample, and the place in `events` of the event whose layout that has.
+    pub fn decode_sample(
+        &self,
+        events: &EventTable,
+        endian: Endian,
+    ) -> Option<(usize, Sample<'_>)> {
+        let raw = RawRecord::first(&self.sample, endian).ok()??;
+        let event = events.event_of(raw)?;
+        Some((event, Sample::decode(raw, &events[event].attr).ok()?))
+    }
+
+    fn decode(pid: u32, r: &mut Reader) -> Result<Option<Self>, Malformed> {
+        let (tid, cpu, time) = (r.u32()?, r.u32()?, r.u64()?);
+        let activity = match r.u32()? {
+            0 => Activity::Running,
+            1 => Activity::Blocked,
+            2 => Activity::Preempted,
+            3 => Activity::Exited,
+            4 => Activity::Elsewhere,
+            _ => return Ok(None),
+        };
+        let len = r.u32()?;
+        Ok(Some(Self {
+            pid,
+            tid,
+            cpu,
+            time,
+            activity,
+            sample: r.take(len as usize)?.into(),
+        }))
+    }
 }
 
 /// What the recorder had to work with, which the attrs do not show.
@@ -146,6 +226,10 @@ impl Note {
                 }
             }
             13 => Self::JitRecordsFollow,
+            20 => return Ok(ThreadState::decode(pid, r)?.map(Self::ThreadState)),
+            21 => Self::FewSamples {
+                why: until_nul(r.rest()).into(),
+            },
             _ => return Ok(None),
         }))
     }
@@ -188,6 +272,12 @@ impl Note {
                 .u32(bytes.len() as u32)
                 .bytes(bytes),
             Self::JitRecordsFollow => w.u32(13).u32(0),
+            Self::ThreadState(state) => (w.u32(20).u32(state.pid).u32(state.tid).u32(state.cpu))
+                .u64(state.time)
+                .u32(state.activity as u32)
+                .u32(state.sample.len() as u32)
+                .bytes(&state.sample),
+            Self::FewSamples { why } => w.u32(21).u32(0).padded_string(why, 1),
             Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
             Self::Hashed { stand_in, hash } => w
                 .u32(7)

@@ -116,6 +116,11 @@ impl SampleId {
         Ok(id)
     }
 
+    /// Whether a tid names one thread. Every CPU's idle task has tid 0.
+    pub fn is_thread(tid: u32) -> bool {
+        tid != 0 && tid != Self::UNKNOWN
+    }
+
     pub(super) fn trailer_len(attr: &Attr) -> usize {
         8 * (attr.sample_type & Self::TRAILER).count_ones() as usize
     }
@@ -349,6 +354,7 @@ impl<'a> Sample<'a> {
 }
 
 impl<'a> Registers<'a> {
+    pub const ABI_32: u64 = 1;
     pub const ABI_64: u64 = 2;
 
     fn decode(r: &mut Reader<'a>, mask: u64) -> Result<Self, Malformed> {

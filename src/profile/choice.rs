@@ -1,7 +1,7 @@
 //! Which of a profile's events a view shows.
 
 use super::Profile;
-use super::derived::{Origin, is_clock};
+use super::derived::Origin;
 use crate::events::EventName;
 use crate::format::Attr;
 
@@ -17,7 +17,7 @@ impl Profile {
 
     /// Whether an event's periods are nanoseconds.
     pub fn counts_time(&self, event: usize) -> bool {
-        matches!(self.events[event].origin, Origin::Time(_)) || is_clock(self.attr(event))
+        matches!(self.events[event].origin, Origin::Time(_)) || self.attr(event).is_clock()
     }
 
     /// Whether views offer an event without being asked for it by name.

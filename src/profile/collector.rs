@@ -13,7 +13,7 @@ use super::query::{Dimension, Query};
 use super::reader::Reader;
 use super::walker::{Walker, WalkerCache};
 use crate::base::{Interner, Name, parallel};
-use crate::format::{Branch, Sample, SampleId};
+use crate::format::{Branch, RawRecord, Sample, SampleId, ThreadState};
 use crate::session::{Chunk, Hit, Item, Moment};
 
 /// Gathers the samples of any number of windows.
@@ -113,14 +113,17 @@ impl Collector {
             };
             reader
                 .session()
-                .visit(&chunks[index], |item, _| match (item, pass.derivation) {
+                .visit(&chunks[index], |item, raw| match (item, pass.derivation) {
                     (Item::Hit(hit), None) => pass.add(&hit),
                     (Item::Hit(hit), Some(derivation)) => {
                         derivation.share_sample(pass.query, &hit, &mut pass.shares);
                         pass.add_shares(derivation, &hit, None);
+                        if hit.event == hit.sampler {
+                            pass.add_intervals(derivation, &hit);
+                        }
                     }
                     (Item::Other { id, moment }, Some(derivation)) => {
-                        pass.add_unsampled(derivation, id, moment)
+                        pass.add_other(derivation, raw, id, moment)
                     }
                     (Item::Other { .. }, None) => {}
                 })?;
@@ -213,21 +216,52 @@ impl Pass<'_> {
         }
     }
 
-    /// Adds the wait that a switch record starts, if no sample holds its stack.
-    fn add_unsampled(&mut self, derivation: &Derivation, id: SampleId, moment: Moment) {
-        derivation.share_wait(self.query, &id, moment.position, &mut self.shares);
-        let sample = &Sample {
+    /// Adds the intervals that a record other than a sample stands for.
+    fn add_other(
+        &mut self,
+        derivation: &Derivation,
+        raw: RawRecord,
+        mut id: SampleId,
+        mut moment: Moment,
+    ) {
+        let (recording, state) = (self.reader.recording(), ThreadState::of(raw));
+        let mut held = None;
+        if let Some(state) = &state {
+            (id.pid, id.tid, id.cpu) = (state.pid, state.tid, state.cpu);
+            (id.time, moment.time) = (state.time, state.time);
+            held = state.decode_sample(&recording.events, recording.endian);
+        }
+        let bare = || Sample {
             id,
             ..Sample::default()
         };
+        let (sampler, sample) = held.unwrap_or_else(|| (0, bare()));
         let hit = Hit {
-            event: 0,
+            event: sampler,
             period: 0,
-            sampler: 0,
-            sample,
+            sampler,
+            sample: &sample,
             moment,
         };
-        self.add_shares(derivation, &hit, Some(derivation.unknown_stack()));
+        self.add_intervals(derivation, &hit);
+    }
+
+    fn add_intervals(&mut self, derivation: &Derivation, hit: &Hit) {
+        for interval in derivation.intervals_at(hit.moment.position) {
+            let id = hit.sample.id;
+            derivation.share_interval(self.query, id.cpu, interval, &mut self.shares);
+            if interval.has_stack {
+                self.add_shares(derivation, hit, None);
+                continue;
+            }
+            let sample = &Sample {
+                id,
+                cgroup: interval.cgroup,
+                ..Sample::default()
+            };
+            let unknown = derivation.unknown_stack();
+            self.add_shares(derivation, &Hit { sample, ..*hit }, Some(unknown));
+        }
     }
 
     /// Adds the pending shares under the sample's stack, or under `stand_in`.
@@ -248,6 +282,11 @@ impl Pass<'_> {
                 period: share.period,
             };
             if selected {
+                for (index, dimension) in self.query.dimensions.iter().enumerate() {
+                    if let &Dimension::Time(quantum) = dimension {
+                        self.key.set_value(index, slice_of(share.time, quantum));
+                    }
+                }
                 self.pending
                     .push(&self.key, share, hit.moment.position, self.query.stacks);
             }
@@ -351,7 +390,7 @@ impl Pass<'_> {
             (Dimension::Parallelism, _) => self.derivation.map_or(1, |derivation| {
                 derivation.schedule.parallelism(sample.id.time)
             }),
-            (Dimension::Time(quantum), _) => sample.id.time - sample.id.time % quantum.max(1),
+            (Dimension::Time(quantum), _) => slice_of(sample.id.time, quantum),
             (Dimension::DataAddress, _) => sample.addr,
             (Dimension::DataLocation, _) => self.walker.locate_anywhere(sample.addr).0.into(),
             (Dimension::PhysicalAddress, _) => sample.physical_addr,
@@ -377,6 +416,11 @@ impl Pass<'_> {
             (Dimension::BranchInTransaction, _) => flags.in_transaction.into(),
         }
     }
+}
+
+/// The start of the slice that a time is in.
+fn slice_of(time: u64, quantum: u64) -> u64 {
+    time - time % quantum.max(1)
 }
 
 fn spaced(arguments: &Name) -> Name {

@@ -3,15 +3,17 @@
 //! They follow the recorded events in a profile, so every view shows them as it shows those.
 
 use std::io;
+use std::ops::Range;
 
 use super::code::{Location, LocationId, Pseudo};
-use super::entries::EventProfile;
-use super::query::Query;
+use super::entries::{Entry, EventProfile, Weight};
+use super::query::{Dimension, Query};
 use super::reader::Reader;
-use super::schedule::{Schedule, is_thread};
+use super::schedule::{Interval, Schedule, State};
 use super::walker::has_stacks;
-use crate::format::{Attr, SampleId, event_kind};
-use crate::session::{Chunk, Hit};
+use crate::base::StopReason;
+use crate::format::{Attr, Flag, SampleId};
+use crate::session::{Advice, Chunk, Hit, is_notable};
 
 /// The events that divide up each thread's time, in nanoseconds.
 pub const TIME_EVENTS: [&str; 4] = ["wall-clock", "on-cpu", "blocked", "preempted"];
@@ -19,6 +21,10 @@ const WALL_CLOCK: usize = 0;
 const ON_CPU: usize = 1;
 const BLOCKED: usize = 2;
 const PREEMPTED: usize = 3;
+/// Bounds the work that one corrupt time can cause. An hour has fewer slices of 10 ms.
+const MOST_SLICES: u64 = 1 << 19;
+/// Any process starts and ends unsampled. This many nanoseconds of that need no explaining.
+const USUALLY_UNSAMPLED: u64 = 10_000_000;
 
 /// Where an event of a profile comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,36 +61,46 @@ pub(super) struct Derivation {
 }
 
 struct Times {
-    switch_event: Option<usize>,
+    switch_events: Vec<usize>,
     cpu_events: Vec<usize>,
-    /// What one unit of their periods stands for, where that is not a nanosecond.
-    nanoseconds: Option<f64>,
     blocked: LocationId,
     preempted: LocationId,
     unknown: LocationId,
 }
 
-/// Whether an event's periods are nanoseconds on a CPU.
-pub(super) fn is_clock(attr: &Attr) -> bool {
-    attr.kind == event_kind::SOFTWARE && attr.config <= 1
+/// An event, and the copies of it that `-G` opens for other cgroups.
+fn with_copies(reader: &Reader, event: Option<usize>) -> Vec<usize> {
+    let name = event.map(|event| reader.event_name(event));
+    let events = event.unwrap_or(0)..reader.recording().events.len();
+    (events.filter(|&other| Some(reader.event_name(other)) == name)).collect()
 }
 
-/// The upper half of the config names the PMU of a hybrid CPU.
-fn is_cycles(attr: &Attr) -> bool {
-    attr.kind == event_kind::HARDWARE && attr.config as u32 == 0
-}
-
-fn switch_event(reader: &Reader) -> Option<usize> {
-    const CONTEXT_SWITCHES: u64 = 3;
-    let recording = reader.recording();
+/// The events that sample each thread as it leaves its CPU.
+fn switch_events(reader: &Reader) -> Vec<usize> {
+    let (events, tally) = (&reader.recording().events, &reader.recording().tally);
     let samples_switches = |&event: &usize| {
-        let attr = &recording.events[event].attr;
-        let counts = attr.kind == event_kind::SOFTWARE && attr.config == CONTEXT_SWITCHES;
-        recording.tally.samples[event] > 0
-            && (counts || reader.event_name(event).starts_with(b"sched:sched_switch"))
+        let attr = &events[event].attr;
+        (tally.samples[event] > 0 || !attr.has(Flag::ExcludeKernel))
+            && (attr.counts_switches()
+                || reader.event_name(event).starts_with(b"sched:sched_switch"))
     };
-    let events = (0..recording.events.len()).filter(samples_switches);
-    events.min_by_key(|&event| !has_stacks(&recording.events[event].attr))
+    let has_samples = |event| {
+        let copies = with_copies(reader, Some(event));
+        copies.iter().any(|&copy| tally.samples[copy] > 0)
+    };
+    let best = ((0..events.len()).filter(samples_switches))
+        .min_by_key(|&event| (!has_samples(event), !has_stacks(&events[event].attr)));
+    with_copies(reader, best)
+}
+
+/// The events whose samples say where threads ran.
+fn cpu_events(reader: &Reader) -> Vec<usize> {
+    let events = &reader.recording().events;
+    let all = |test: fn(&Attr) -> bool| (0..events.len()).filter(move |&at| test(&events[at].attr));
+    match all(Attr::is_clock).next() {
+        None => all(Attr::is_cycles).collect(),
+        clock => with_copies(reader, clock),
+    }
 }
 
 impl Derivation {
@@ -96,17 +112,17 @@ impl Derivation {
         if !times && !query.needs_parallelism() {
             return Ok(None);
         }
-        let switch_event = switch_event(reader);
-        let schedule = Schedule::read(reader, chunks, switch_event)?;
-        let (first, last) = tally.sample_times.unwrap_or((schedule.start(), 0));
+        let (switch_events, cpu_events) = (switch_events(reader), cpu_events(reader));
+        let schedule = Schedule::read(reader, chunks, &switch_events, &cpu_events)?;
+        let (first, last) = tally.sample_times.unwrap_or((schedule.start, 0));
         Ok(Some(Self {
             recorded: reader.recording().events.len(),
             latency: query.latency && !times,
             run: match times {
-                true => (first.min(schedule.start()), last.max(schedule.end)),
+                true => (first.min(schedule.start), last.max(schedule.end)),
                 false => tally.sample_times.unwrap_or_default(),
             },
-            times: times.then(|| Times::new(reader, &schedule, switch_event)),
+            times: times.then(|| Times::new(reader, switch_events, cpu_events)),
             schedule,
         }))
     }
@@ -140,40 +156,41 @@ impl Derivation {
                 );
             }
             let on_cpu = |times: &&Times| times.cpu_events.contains(&hit.event);
-            if let (Some(times), true) = (self.times.as_ref().filter(on_cpu), is_thread(id.tid)) {
-                let time = times
-                    .nanoseconds
-                    .map_or(period, |each| (period as f64 * each) as u64);
+            if self.times.as_ref().filter(on_cpu).is_some() && SampleId::is_thread(id.tid) {
+                let time = (self.schedule.cpu_time).of_sample(hit.event, id.tid, period);
                 share(self.recorded + ON_CPU, time);
                 share(self.recorded + WALL_CLOCK, time);
             }
         }
-        if hit.event == hit.sampler {
-            self.share_wait(query, id, hit.moment.position, shares);
-        }
     }
 
-    /// Lists what the wait that the record at `position` stands for adds, if there is one.
-    pub fn share_wait(&self, query: &Query, id: &SampleId, position: u64, shares: &mut Vec<Share>) {
-        let (Some(times), Some(wait)) = (&self.times, self.schedule.wait_at(position)) else {
-            return;
+    /// The intervals that the record at `position` stands for.
+    pub fn intervals_at(&self, position: u64) -> impl Iterator<Item = &Interval> {
+        let intervals = move |_| self.schedule.intervals_at(position);
+        self.times.iter().flat_map(intervals)
+    }
+
+    /// Lists what an interval that began on `cpu` adds.
+    pub fn share_interval(&self, query: &Query, cpu: u32, of: &Interval, shares: &mut Vec<Share>) {
+        let Some(times) = &self.times else { return };
+        let (event, state) = match of.state {
+            State::Running => (ON_CPU, None),
+            State::Blocked => (BLOCKED, Some(times.blocked)),
+            State::Preempted => (PREEMPTED, Some(times.preempted)),
         };
-        let (event, state) = match wait.preempted {
-            true => (PREEMPTED, times.preempted),
-            false => (BLOCKED, times.blocked),
-        };
-        for part in query.filter.clip(id.cpu, wait.start..wait.end, self.run) {
+        let parts = query.filter.clip(cpu, of.span.clone(), self.run);
+        for part in parts.into_iter().flat_map(|part| slices(query, part)) {
             let share = |event, state| Share {
                 event: self.recorded + event,
-                period: part.end - part.start,
+                period: of.weight_of(&part),
                 time: part.start,
                 state,
             };
-            shares.extend([share(event, None), share(WALL_CLOCK, Some(state))]);
+            shares.extend([share(event, None), share(WALL_CLOCK, state)]);
         }
     }
 
-    /// What stands for the stack of a wait that was not sampled.
+    /// What stands for the stack of time that was not sampled.
     pub fn unknown_stack(&self) -> LocationId {
         self.times
             .as_ref()
@@ -190,7 +207,10 @@ impl Derivation {
             }
             return;
         };
-        let (cpu, switch) = (times.cpu_events.first().copied(), times.switch_event);
+        let (cpu, switch) = (
+            times.cpu_events.first().copied(),
+            times.switch_events.first().copied(),
+        );
         let attr = |event: usize| &reader.recording().events[event].attr;
         let richest = cpu
             .into_iter()
@@ -200,72 +220,103 @@ impl Derivation {
         for ((event, name), source) in derived.iter_mut().zip(TIME_EVENTS).zip(sources) {
             (event.name, event.origin) = (name.into(), Origin::Time(source.or(cpu).unwrap_or(0)));
         }
-        for &event in times.cpu_events.iter().chain(&switch) {
+        for &event in times.cpu_events.iter().chain(&times.switch_events) {
             if recorded[event].origin == Origin::Recorded {
                 recorded[event].origin = Origin::Superseded;
             }
         }
-        derived[WALL_CLOCK].notices = self.notices(times, reader, &derived[BLOCKED..]);
+        derived[WALL_CLOCK].notices = self.notices(times, reader, derived);
     }
 
-    fn notices(&self, times: &Times, reader: &Reader, waits: &[EventProfile]) -> Vec<String> {
-        let entries = waits.iter().flat_map(EventProfile::entries);
-        let (mut all, mut unknown) = (0.0, 0.0);
-        for entry in entries {
-            all += entry.weight.period as f64;
-            if entry.leaf() == times.unknown {
-                unknown += entry.weight.period as f64;
-            }
-        }
-        let remedy = match times.switch_event {
-            None => {
-                "the kernel shows where threads wait only to root, or with kernel.perf_event_paranoid at 1 or below"
-            }
-            Some(_) => "those switches were not sampled, or their samples were lost",
-        };
-        let (share, unended) = (100.0 * unknown / all, self.schedule.unended);
+    fn notices(&self, times: &Times, reader: &Reader, derived: &[EventProfile]) -> Vec<String> {
+        let (on_cpu, waits) = (&derived[ON_CPU..=ON_CPU], &derived[BLOCKED..]);
+        let is_unknown = |entry: &Entry| entry.leaf() == times.unknown;
         let mut lines = Vec::new();
-        if unknown > 0.0 {
+        if let Some(share) = notable_share(waits, 0, is_unknown) {
+            let why = match times.switch_events[..] {
+                [] => {
+                    "the kernel shows where threads wait only to root, or with kernel.perf_event_paranoid at 1 or below"
+                }
+                _ => {
+                    "those switches were not sampled, their samples were lost, or their threads were asleep before and could not be read"
+                }
+            };
             lines.push(format!(
-                "{share:.2}% of waiting time is marked [stack unknown]: {remedy}."
+                "{share:.2}% of waiting time is marked [stack unknown]: {why}."
             ));
         }
-        if unended > 0 {
+        let was_asleep = |entry: &Entry| entry.stop() == StopReason::NoRegisters;
+        if let Some(share) = notable_share(waits, 0, was_asleep) {
+            let why = Advice::NO_REGISTERS;
+            lines.push(format!(
+                "{share:.2}% of waiting time is marked [stack cut]: {why}."
+            ));
+        }
+        if let Some(share) = notable_share(on_cpu, USUALLY_UNSAMPLED, is_unknown) {
+            let attr = |&event: &usize| &reader.recording().events[event].attr;
+            let why = match times.cpu_events.first().map(attr) {
+                None => "the recording has no cpu-clock, task-clock or cycles event",
+                Some(attr) if attr.has(Flag::ExcludeKernel) => {
+                    "no sample fell there, as in the kernel, which was not sampled, or in threads that end within a few periods"
+                }
+                Some(_) => {
+                    "no sample fell there, as in threads that end within a few periods, or where samples were lost or held back"
+                }
+            };
+            lines.push(format!(
+                "{share:.2}% of on-cpu is marked [stack unknown]: {why}."
+            ));
+        }
+        let unended = self.schedule.unended;
+        let ended: u64 = waits.iter().map(|event| event.total.samples).sum();
+        if is_notable(unended, ended + unended) {
             lines.push(format!("{unended} waits are left out: their ends were lost, or came while recording was paused."));
-        }
-        if times.cpu_events.is_empty() {
-            lines.push(format!(
-                "wall-clock holds only waits: {} has no cpu-clock, task-clock or cycles event.",
-                reader.recording().name
-            ));
         }
         lines
     }
 }
 
 impl Times {
-    fn new(reader: &Reader, schedule: &Schedule, switch_event: Option<usize>) -> Self {
-        let events = &reader.recording().events;
-        let all =
-            |test: fn(&Attr) -> bool| (0..events.len()).filter(move |&at| test(&events[at].attr));
-        let clock = all(is_clock).next();
-        let cpu_events = clock.map_or_else(|| all(is_cycles).collect(), |clock| vec![clock]);
-        let counted: f64 = cpu_events
-            .iter()
-            .map(|&at| schedule.periods[at] as f64)
-            .sum();
+    fn new(reader: &Reader, switch_events: Vec<usize>, cpu_events: Vec<usize>) -> Self {
         let locate = |pseudo| reader.locations().intern(Location::pseudo(pseudo));
         Self {
-            switch_event,
-            nanoseconds: clock
-                .is_none()
-                .then(|| schedule.running as f64 / counted.max(1.0)),
+            switch_events,
             cpu_events,
             blocked: locate(Pseudo::Blocked),
             preempted: locate(Pseudo::Preempted),
             unknown: locate(Pseudo::UnknownStack),
         }
     }
+}
+
+/// The percentage of `events` in the entries that pass `test`, if that is notable and above `least`.
+fn notable_share(
+    events: &[EventProfile],
+    least: u64,
+    test: impl Fn(&Entry) -> bool,
+) -> Option<f64> {
+    let entries = || events.iter().flat_map(EventProfile::entries);
+    let all: Weight = entries().map(|entry| entry.weight).sum();
+    let part: Weight = entries().filter(test).map(|entry| entry.weight).sum();
+    (part.period > least && is_notable(part.period, all.period)).then(|| all.percent(part.period))
+}
+
+/// Cuts a span where the query's slices of time end.
+fn slices(query: &Query, span: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let quantum = query
+        .dimensions
+        .iter()
+        .find_map(|dimension| match dimension {
+            Dimension::Time(quantum) => Some((*quantum).max(1)),
+            _ => None,
+        });
+    let quantum = quantum.unwrap_or(u64::MAX);
+    let step = quantum.saturating_mul(1 + (span.end - span.start) / quantum / MOST_SLICES);
+    let slice_from =
+        move |start: u64| start..(start - start % step).saturating_add(step).min(span.end);
+    std::iter::successors(Some(slice_from(span.start)), move |last| {
+        (last.end < span.end).then(|| slice_from(last.end))
+    })
 }
 
 /// Rounds up as often as the remainder says, so that samples of period 1 do not all become zero.

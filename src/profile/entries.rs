@@ -111,6 +111,10 @@ impl Key {
         self.0.extend([value as u32, (value >> 32) as u32]);
     }
 
+    pub fn set_value(&mut self, index: usize, value: u64) {
+        self.0[1 + 2 * index..][..2].copy_from_slice(&[value as u32, (value >> 32) as u32]);
+    }
+
     /// Where its locations start.
     pub fn leaf_index(&self) -> usize {
         1 + 2 * usize::from((self.0[0] >> 16) as u8)

@@ -1,8 +1,7 @@
 //! What a picture or an export must say of its recording, since it travels without the notices.
 
 use super::Profile;
-use super::notices::WORTH_SAYING;
-use crate::session::Advice;
+use crate::session::{Advice, NOTABLE_PERCENT};
 
 impl Profile {
     /// A sentence for each way in which enough samples are missing to change what a profile says.
@@ -13,7 +12,7 @@ impl Profile {
         let (first, last) = tally.sample_times.unwrap_or_default();
         let throttled = Advice::default().throttled(tally.throttles, last - first);
         let lines = [
-            (share >= WORTH_SAYING)
+            (share >= NOTABLE_PERCENT)
                 .then(|| format!("{lost} samples ({share:.2}%) of {name} were lost.")),
             throttled.map(|_| {
                 let count = tally.throttles;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::notices::WORTH_SAYING;
 use super::{Code, LocationId, Profile, Steps};
 use crate::base::Name;
+use crate::session::NOTABLE_PERCENT;
 use crate::symbols::MissingFile;
 
 /// Adds up the samples whose stacks may lack inlined functions.
@@ -41,7 +41,7 @@ impl MissingDwarf {
             let share = 100.0 * files.values().sum::<u128>() as f64 / self.total.max(1) as f64;
             let (costliest, _) = files.iter().max_by_key(|(_, period)| **period)?;
             let why = explain_missing(object, costliest, files.len() - 1);
-            (share >= WORTH_SAYING).then(|| {
+            (share >= NOTABLE_PERCENT).then(|| {
                 format!("Inlined functions are not shown for {share:.2}% of {whole}: {why}")
             })
         };

@@ -15,6 +15,7 @@
 mod choice;
 mod code;
 mod collector;
+mod cpu_time;
 mod derived;
 mod entries;
 mod filter;
@@ -25,6 +26,7 @@ mod hits;
 mod hybrid;
 mod locations;
 mod losses;
+mod marks;
 mod missing_dwarf;
 mod notices;
 mod ordered;

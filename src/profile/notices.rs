@@ -2,25 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{LocationId, Profile};
-use crate::base::{Name, StopReason};
-use crate::session::{Advice, Objects};
+use super::{Dimension, LocationId, Profile};
+use crate::base::{Name, StopReason, escape};
+use crate::format::sample_bit;
+use crate::session::{Advice, NOTABLE_PERCENT, Objects};
 
-/// Smaller shares of an event, in percent, do not change what a profile says.
-pub(super) const WORTH_SAYING: f64 = 0.5;
 const MOST_OBJECTS: usize = 4;
 
 impl Profile {
     /// The lines to print after any view of this profile; none when all is well.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = self.recording().notices();
-        if self.events.iter().all(|event| event.entries().len() == 0) {
-            let name = &self.recording().name;
-            notices.push(match self.recording().tally.sample_count() {
-                0 => format!("{name} has no samples; record for longer, or with a higher -F."),
-                _ => format!("No sample of {name} passes the filters."),
-            });
-        }
+        notices.extend(self.few_samples());
+        notices.extend(self.missing_cgroups());
         if let Some(busiest) = self.busiest_event() {
             notices.extend(self.unnamed(busiest));
         }
@@ -28,6 +22,37 @@ impl Profile {
         notices.extend(self.cut());
         notices.extend(self.events.iter().flat_map(|event| event.notices.clone()));
         notices
+    }
+
+    fn few_samples(&self) -> Vec<String> {
+        let (name, tally) = (&self.recording().name, &self.recording().tally);
+        let mut lines = Vec::new();
+        if self.events.iter().all(|event| event.entries().len() == 0) {
+            let is_filtered =
+                tally.sample_count() > 0 || self.events.iter().any(|event| event.total.samples > 0);
+            lines.push(match tally.few_samples {
+                _ if is_filtered => format!("No sample of {name} passes the filters."),
+                Some(_) => format!("{name} has no samples."),
+                None if !tally.off_cpu => format!(
+                    "{name} has no samples: what it watched hardly ran, or its events did not occur. 'reperf record --off-cpu' shows where threads wait."
+                ),
+                None => format!("{name} has no samples: no thread that it watched ran or waited."),
+            });
+        }
+        lines.extend(tally.few_samples.iter().map(|why| escape(why).into_owned()));
+        lines
+    }
+
+    fn missing_cgroups(&self) -> Option<String> {
+        let recording = self.recording();
+        let has_cgroups = (recording.events.iter()).any(|it| it.attr.samples(sample_bit::CGROUP));
+        let line = || {
+            format!(
+                "{} holds no cgroups; record with --all-cgroups.",
+                recording.name
+            )
+        };
+        (self.dimension(Dimension::Cgroup).is_some() && !has_cgroups).then(line)
     }
 
     fn unnamed(&self, event: usize) -> Vec<String> {
@@ -56,7 +81,7 @@ impl Profile {
         }
         let percent = |period: u128| 100.0 * period as f64 / event.total.period.max(1) as f64;
         let all = percent(shares.values().sum());
-        if all < WORTH_SAYING {
+        if all < NOTABLE_PERCENT {
             return Vec::new();
         }
         let mut shares: Vec<_> = shares

@@ -7,11 +7,12 @@ use super::{Recording, Timeline};
 use crate::base::{Name, ObjectKind, StopReason};
 use crate::format::{Attr, Flag, RawRecord, Reach, Setup, sample_bit};
 
-/// Fewer cut stacks than this, or a smaller share in percent, do not change what a profile says.
+/// A smaller share, in percent, does not change what a profile says, and gets no notice.
+pub const NOTABLE_PERCENT: f64 = 0.5;
+/// Nor do fewer cut stacks than this.
 const NOTABLE_CUTS: u64 = 5;
-const NOTABLE_PERCENT: f64 = 0.5;
-/// Throttling lasts until the next timer tick, which is usually this many nanoseconds away at most.
-const TICK: u64 = 4_000_000;
+/// Throttling lasts until the next timer tick, which is about this many nanoseconds away.
+const THROTTLING: u64 = 2_000_000;
 const LARGEST_COPY: u32 = RawRecord::MAX_SIZE as u32;
 const JAVA_FLAG: &str = "-XX:+PreserveFramePointer";
 
@@ -31,6 +32,9 @@ pub struct Advice {
 }
 
 impl Advice {
+    /// The cause of [`StopReason::NoRegisters`], and its remedy.
+    pub const NO_REGISTERS: &str = "those threads were asleep before recording began, and their callers depend on registers that cannot be read then; record from before they wait";
+
     pub fn new<'a>(setup: Option<Setup>, attrs: impl Iterator<Item = &'a Attr>) -> Self {
         let mut advice = Self {
             setup,
@@ -76,7 +80,7 @@ impl Advice {
     }
 
     /// On `lost` samples for which a ring had no room, beside `kept` others.
-    pub fn overflowed(&self, lost: u64, kept: u64) -> String {
+    pub fn overflowed(&self, lost: u64, kept: u64) -> Option<String> {
         let more_room = match self.setup.is_some_and(|setup| setup.is_at_locked_limit) {
             true => "raise 'ulimit -l', which limits the rings",
             false => "raise -m",
@@ -90,7 +94,7 @@ impl Advice {
     }
 
     /// On `lost` samples that the recorder gave up, beside `kept` others.
-    pub fn shed(&self, lost: u64, kept: u64) -> String {
+    pub fn shed(&self, lost: u64, kept: u64) -> Option<String> {
         let less = self.sample_less();
         let why = "unwinding or the output could not keep up";
         lost_line(
@@ -102,11 +106,8 @@ impl Advice {
 
     /// On `count` throttlings of busy CPUs in a recording that lasted `nanoseconds`.
     pub fn throttled(&self, count: u64, nanoseconds: u64) -> Option<String> {
-        let (share, less) = (
-            percent(count.saturating_mul(TICK), nanoseconds),
-            self.sample_less(),
-        );
-        (count > 1 && share >= 2.0 * NOTABLE_PERCENT).then(|| {
+        let less = self.sample_less();
+        (count > 1 && is_notable(count.saturating_mul(THROTTLING), nanoseconds)).then(|| {
             format!("The kernel throttled sampling {count} times, and took no samples meanwhile; {less}.")
         })
     }
@@ -115,8 +116,8 @@ impl Advice {
     pub fn cut_stacks(&self, endings: &Endings, samples: u64) -> Vec<String> {
         let line = |(reason, &count): (StopReason, &u64)| {
             let share = percent(count, samples);
-            let is_notable = count >= NOTABLE_CUTS && share >= NOTABLE_PERCENT;
-            let why = self.why_cut(reason).filter(|_| is_notable)?;
+            let matters = count >= NOTABLE_CUTS && is_notable(count, samples);
+            let why = self.why_cut(reason).filter(|_| matters)?;
             Some(format!(
                 "{count} stacks ({share:.2}%) are marked [stack cut]: {why}."
             ))
@@ -180,6 +181,7 @@ impl Advice {
             StopReason::Skid => {
                 "a precise event's stack is from after its instruction; record an event without :p or :P, as 'reperf record -g' does"
             }
+            StopReason::NoRegisters => Self::NO_REGISTERS,
             StopReason::Unsupported => {
                 "only x86-64 and AArch64 code is unwound; record other code with --call-graph fp"
             }
@@ -218,7 +220,13 @@ fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
 
-fn lost_line(lost: u64, kept: u64, why: &str) -> String {
-    let share = percent(lost, lost.saturating_add(kept));
-    format!("{lost} samples ({share:.2}%) were lost: {why}.")
+/// Whether `part` is enough of `whole` to deserve a notice.
+pub fn is_notable(part: u64, whole: u64) -> bool {
+    percent(part, whole) >= NOTABLE_PERCENT
+}
+
+fn lost_line(lost: u64, kept: u64, why: &str) -> Option<String> {
+    let all = lost.saturating_add(kept);
+    let share = percent(lost, all);
+    is_notable(lost, all).then(|| format!("{lost} samples ({share:.2}%) were lost: {why}."))
 }

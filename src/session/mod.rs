@@ -26,7 +26,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use address_space::{AddressSpace, Mapping};
-pub(crate) use advice::{Advice, Endings};
+pub(crate) use advice::{Advice, Endings, NOTABLE_PERCENT, is_notable};
 pub use chunk::Chunk;
 pub use history::Moment;
 pub use items::{Hit, Item};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Advice;
-use crate::base::Arch;
+use crate::base::{Arch, Name};
 use crate::format::{
     Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId, Setup,
     record_kind,
@@ -51,6 +51,8 @@ pub struct Tally {
     pub off_cpu: bool,
     /// When our recorder paused or ended sampling.
     pub stops: Vec<u64>,
+    /// What our recorder said of why there are few samples or none.
+    pub few_samples: Option<Name>,
     /// The header lists a table of build-ids that could not be read.
     pub lost_build_ids: bool,
     /// The first damage found.
@@ -134,9 +136,7 @@ impl Recording {
             ));
         }
         let advice = Advice::new(tally.setup, self.events.iter().map(|event| &event.attr));
-        if let lost @ 1.. = tally.lost() {
-            notices.push(advice.overflowed(lost, tally.sample_count()));
-        }
+        notices.extend(advice.overflowed(tally.lost(), tally.sample_count()));
         let (first, last) = tally.sample_times.unwrap_or_default();
         notices.extend(advice.throttled(tally.throttles, last - first));
         if tally.aux_bytes > 0 {

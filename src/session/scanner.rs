@@ -352,6 +352,7 @@ impl Scanner {
             }
             Record::Note(Note::OffCpu) => tally.off_cpu = true,
             Record::Note(Note::Stopped { time }) => tally.stops.push(time),
+            Record::Note(Note::FewSamples { why }) => tally.few_samples = Some(why),
             Record::Note(Note::End) => tally.unfinished = false,
             _ => {}
         }

@@ -3,6 +3,7 @@
 pub mod address_space;
 pub(crate) mod affinity;
 pub(crate) mod bpf;
+pub(crate) mod cgroups;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod control;
@@ -19,4 +20,5 @@ pub(crate) mod progress;
 pub(crate) mod ring;
 pub mod signals;
 pub(crate) mod skip_key;
+pub(crate) mod sleeping;
 pub mod sysfs;

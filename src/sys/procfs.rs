@@ -48,12 +48,49 @@ pub fn command_line(pid: u32, limit: usize) -> io::Result<Vec<u8>> {
 
 /// When a process started, since the epoch.
 pub fn start_time(pid: u32) -> Option<Duration> {
-    let text = read(&format!("/proc/{pid}/stat")).ok()?;
-    let (_, after_comm) = text.rsplit_once_str(") ")?;
-    let ticks: u64 = parse(after_comm.split_str(" ").nth(19)?)?;
-    let after_boot = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    let after_boot = process_stat(pid)?.started;
     let uptime = Duration::from_nanos(clock::now(libc::CLOCK_BOOTTIME)?);
     clock::since_epoch().checked_sub(uptime.saturating_sub(after_boot))
+}
+
+/// What a `stat` file says of a process or a thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub parent: u32,
+    pub user_time: Duration,
+    pub system_time: Duration,
+    /// The CPU time of the children that it has waited for.
+    pub children_time: Duration,
+    /// After boot.
+    started: Duration,
+    /// Where it ran last.
+    pub cpu: u32,
+}
+
+/// Its times are those of all its threads.
+pub fn process_stat(pid: u32) -> Option<Stat> {
+    stat(&format!("/proc/{pid}/stat"))
+}
+
+pub fn thread_stat(tid: u32) -> Option<Stat> {
+    stat(&format!("/proc/{tid}/task/{tid}/stat"))
+}
+
+fn stat(path: &str) -> Option<Stat> {
+    let text = read(path).ok()?;
+    let fields: Vec<_> = text.rsplit_once_str(") ")?.1.split_str(" ").collect();
+    // As proc(5) numbers them.
+    let number = |field: usize| parse::<u64>(fields.get(field - 3)?);
+    let per_second = rustix::param::clock_ticks_per_second();
+    let time = |field| Some(Duration::from_millis(number(field)? * 1000 / per_second));
+    Some(Stat {
+        parent: number(4)? as u32,
+        user_time: time(14)?,
+        system_time: time(15)?,
+        children_time: time(16)? + time(17)?,
+        started: time(22)?,
+        cpu: number(39)? as u32,
+    })
 }
 
 /// What `/proc/TID/status` says of a thread.
@@ -67,6 +104,8 @@ pub struct TaskStatus {
     pub uid: u32,
     /// The state's letter, as `ps` shows it.
     pub state: u8,
+    /// How often it has left a CPU.
+    pub switches: u64,
 }
 
 pub fn status(tid: u32) -> io::Result<TaskStatus> {
@@ -78,7 +117,9 @@ fn parse_status(text: &[u8]) -> Option<TaskStatus> {
     let pid = parse(field(text, "Tgid")?)?;
     let inner_pid =
         field(text, "NStgid").and_then(|pids| parse(pids.fields_with(char::is_whitespace).last()?));
+    let count = |key| field(text, key).and_then(parse::<u64>).unwrap_or(0);
     Some(TaskStatus {
+        switches: count("voluntary_ctxt_switches") + count("nonvoluntary_ctxt_switches"),
         pid,
         parent: parse(field(text, "PPid")?)?,
         inner_pid: inner_pid.unwrap_or(pid),
@@ -180,12 +221,12 @@ fn parse<T: FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.trim().parse().ok()
 }
 
-fn hex(text: &[u8]) -> Option<u64> {
+pub(super) fn hex(text: &[u8]) -> Option<u64> {
     u64::from_str_radix(str::from_utf8(text).ok()?, 16).ok()
 }
 
 /// These files report no size, so `fs::read` would grow its buffer from a few bytes.
-fn read(path: &str) -> io::Result<Vec<u8>> {
+pub(super) fn read(path: &str) -> io::Result<Vec<u8>> {
     let mut text = Vec::with_capacity(4096);
     File::open(path)?.take(u64::MAX).read_to_end(&mut text)?;
     Ok(text)

@@ -59,6 +59,13 @@ pub fn sample_mask(arch: Arch) -> Option<u64> {
     Some(numbers.iter().fold(0, |mask, number| mask | 1 << number))
 }
 
+/// The mask of just the stack pointer and the instruction pointer, which come in that order.
+pub fn pointers_mask(arch: Arch) -> Option<u64> {
+    let machine = Machine::of(arch)?;
+    let bit = |register: Register| 1 << machine.perf_numbers[usize::from(register)];
+    Some(bit(machine.sp) | bit(machine.pc))
+}
+
 /// The general registers of one frame, as far as they are known.
 #[derive(Clone, Copy)]
 pub(super) struct Registers([Option<u64>; REGISTERS]);

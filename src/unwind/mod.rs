@@ -24,7 +24,7 @@ use crate::format::{Attr, Callchain, Sample, Words, event_kind};
 
 pub use extent::Extent;
 pub use generated::ProcessMemory;
-pub use machine::sample_mask;
+pub use machine::{pointers_mask, sample_mask};
 pub use stack::{PAGE, Pages};
 pub use table::UnwindTable;
 pub use unwinder::Unwinder;

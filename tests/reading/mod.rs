@@ -285,21 +285,41 @@ fn the_two_kinds_of_loss_record_are_not_added() {
         count: 500,
         filtered: true,
     });
-    recording.push(Record::Throttle {
-        time: 1,
-        id: 1,
-        stream_id: 1,
-        throttled: true,
-    });
     let scratch = Scratch::new();
     scratch.write("perf.data", recording.file());
     let outcome = scratch.run("reperf report");
     assert!(outcome.stdout.contains("# Total Lost Samples: 40\n"));
-    assert!(
-        outcome.stderr.contains("40 samples") && outcome.stderr.contains("throttled"),
-        "{}",
-        outcome.stderr
-    );
+    assert!(outcome.stderr.contains("40 samples"), "{}", outcome.stderr);
+}
+
+#[test]
+fn trifling_losses_are_counted_and_get_no_notice() {
+    for (count, is_notable) in [(2, false), (20, true)] {
+        let mut recording = Synthetic::new(&["cycles"]);
+        for ms in 1..=1000 {
+            recording.at(ms * 1_000_000).stack(0, 1, "main");
+        }
+        recording.push(Record::Lost { id: 1, count });
+        for _ in 0..count {
+            recording.push(Record::Throttle {
+                time: 1,
+                id: 1,
+                stream_id: 1,
+                throttled: true,
+            });
+        }
+        let scratch = Scratch::new();
+        scratch.write("perf.data", recording.file());
+        let outcome = scratch.run("reperf report");
+        assert!(
+            outcome
+                .stdout
+                .contains(&format!("# Total Lost Samples: {count}\n"))
+        );
+        for notice in ["were lost", "throttled"] {
+            assert_eq!(outcome.stderr.contains(notice), is_notable, "{outcome:?}");
+        }
+    }
 }
 
 pub fn with_branches(branch_sample_type: u64) -> Synthetic {

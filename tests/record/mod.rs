@@ -1,6 +1,8 @@
 //! `record` and `profile`, against the real kernel.
 
 mod binaries;
+mod cgroups;
+mod coverage;
 mod descriptors;
 mod faults;
 mod load;
@@ -8,6 +10,7 @@ mod options;
 mod peers;
 mod pieces;
 mod targets;
+mod waits;
 
 use reperf::format::{EventTable, Features, Header, Note, RawRecord, Record, Sample, record_kind};
 
@@ -15,6 +18,7 @@ use crate::support::*;
 
 /// User space only: that is the same for every user, and spares each test a copy of kallsyms.
 /// `record` is the command, `start` runs it in the background as `$recorder`, and `await` polls.
+/// `hang` starts that program as `$target`, and returns once all its threads sleep.
 const PRELUDE: &str = r#"
 record() { "$REPERF" record -e cpu-clock:u "$@"; }
 start() { "$REPERF" record -e cpu-clock:u "$@" & recorder=$!; }
@@ -26,6 +30,8 @@ await() {
     done
 }
 larger() { [ "$(stat -c %s "$1" 2>/dev/null || echo 0)" -gt "$2" ]; }
+asleep() { [ "$(cat /proc/$1/task/*/status | grep -c '^State:.S')" = 3 ]; }
+hang() { ./hang <>line & target=$!; await "asleep $target"; }
 gone() { ! grep -qs '^State:.[^Z]' "/proc/$1/status"; }
 "#;
 
@@ -41,6 +47,23 @@ fn with_load() -> Scratch {
     let scratch = Scratch::new();
     scratch.ok(r#"cc -O2 -g -pthread -o load "$PROGRAMS/load.c" -ldl"#);
     scratch
+}
+
+/// A scratch folder that holds `./spin`, `./hang`, `./requests` and the FIFO `line`.
+fn with_waiters() -> Scratch {
+    let scratch = with_spin();
+    scratch.ok(r#"mkfifo line; for name in hang requests; do
+        cc -O2 -g -fomit-frame-pointer -pthread -o $name "$PROGRAMS/$name.c"; done"#);
+    scratch
+}
+
+/// The milliseconds in the stacks that mention `frame`, of an export with these options.
+#[track_caller]
+fn milliseconds(scratch: &Scratch, options: &str, frame: &str) -> f64 {
+    let folded = scratch.ok(&format!("reperf export --format folded {options}"));
+    let lines = folded.lines().filter(|line| line.contains(frame));
+    let period = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+    lines.map(period).sum::<f64>() / 1e6
 }
 
 fn run(scratch: &Scratch, script: &str) -> Outcome {

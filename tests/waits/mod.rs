@@ -140,12 +140,16 @@ fn mixed(mut schedule: Schedule) -> Schedule {
 fn wall_clock_time_is_running_and_both_kinds_of_waiting() {
     let scratch = mixed(Schedule::off_cpu()).scratch();
     let all = [
+        "[stack unknown] 1",
         "main;long;[blocked] 10",
         "main;work 2",
         "main;work;[preempted] 5",
     ];
     assert_eq!(folded(&scratch, ""), all);
-    assert_eq!(folded(&scratch, "-e on-cpu"), ["main;work 2"]);
+    assert_eq!(
+        folded(&scratch, "-e on-cpu"),
+        ["[stack unknown] 1", "main;work 2"]
+    );
     assert_eq!(folded(&scratch, "-e blocked"), ["main;long 10"]);
     assert_eq!(folded(&scratch, "-e preempted"), ["main;work 5"]);
     let tables = scratch.ok("reperf report | grep 'of event' | cut -d\\' -f2 | xargs");
@@ -248,18 +252,65 @@ fn time_ranges_clip_waits() {
 }
 
 #[test]
+fn slices_of_time_share_a_wait() {
+    let scratch = Schedule::off_cpu().sleep(49, 299, "main;long").scratch();
+    let report = "reperf report -e blocked --no-children -g none -F time,period -s time";
+    assert_eq!(
+        rows(&scratch.ok(&format!("{report} --time-quantum 100ms"))),
+        [
+            "1.000000 50000000",
+            "1.100000 100000000",
+            "1.200000 100000000"
+        ]
+    );
+    assert_eq!(
+        rows(&scratch.ok(&format!("{report} --time-quantum 100ms --time 1.18,"))),
+        ["1.100000 20000000", "1.200000 100000000"]
+    );
+}
+
+#[test]
+fn each_thread_is_on_a_cpu_for_as_long_as_its_switches_say() {
+    let mut schedule = Schedule::off_cpu();
+    schedule.resume(0).run(1, "main;work").block(5);
+    // Two samples, of a timer that other threads share, fell into this one's millisecond.
+    schedule.thread(101).resume(5).run(5, "main;other");
+    schedule.run(6, "main;other").block(6);
+    schedule.thread(102).resume(6).block(9);
+    let scratch = schedule.scratch();
+    let on_cpu = |flags| folded(&scratch, &format!("-e on-cpu {flags}"));
+    assert_eq!(on_cpu("--tid 100"), ["[stack unknown] 4", "main;work 1"]);
+    assert_eq!(on_cpu("--tid 101"), ["main;other 1"]);
+    assert_eq!(on_cpu("--tid 102"), ["[stack unknown] 3"]);
+    assert_eq!(on_cpu("--tid 102 --time 1.009,"), ["[stack unknown] 1"]);
+}
+
+#[test]
+fn neither_a_pause_nor_samples_within_switches_make_running_time() {
+    let mut schedule = Schedule::off_cpu();
+    schedule.resume(0).run(1, "main;work").stop(1);
+    schedule
+        .run(500, "main;work")
+        .run(501, "main;work")
+        .block(502);
+    schedule.run(502, "main;work").run(600, "main;work");
+    schedule.resume(600).block(602);
+    let scratch = schedule.scratch();
+    assert_eq!(folded(&scratch, "-e on-cpu"), ["main;work 5"]);
+    assert_eq!(folded(&scratch, "-e blocked"), ["[stack unknown] 98"]);
+}
+
+#[test]
 fn cycles_become_time_by_how_long_threads_ran() {
     let mut schedule = Schedule::off_cpu();
     schedule.0.events[CLOCK].attr.kind = 0;
-    schedule
-        .resume(0)
-        .at(1)
-        .stack(CLOCK, 3000, "main;work")
-        .stack(CLOCK, 1000, "main;other");
-    schedule.sleep(8, 9, "main;long");
+    schedule.resume(0).at(3).stack(CLOCK, 3000, "main;work");
+    schedule.at(6).stack(CLOCK, 3000, "main;work");
+    schedule.at(8).stack(CLOCK, 2000, "main;other");
+    schedule.sleep(9, 10, "main;long");
     assert_eq!(
         folded(&schedule.scratch(), "-e on-cpu"),
-        ["main;other 2", "main;work 6"]
+        ["[stack unknown] 1", "main;other 2", "main;work 6"]
     );
 }
 
@@ -350,6 +401,10 @@ fn any_schedule_gives_its_own_sums_in_any_file_order() {
             format!("main;[blocked] {}", sums[0]),
             format!("main;[preempted] {}", sums[1]),
         ];
-        assert_eq!(folded(&schedule.scratch(), ""), expected, "seed {seed}");
+        assert_eq!(
+            folded(&schedule.scratch(), "")[1..],
+            expected,
+            "seed {seed}"
+        );
     }
 }

@@ -256,10 +256,12 @@ pub fn recorded(opened: &Attr, optional: u64, options: &Options) -> Attr {
 
 /// Credits a recorded event with the side-band that events outside the recording brought.
 pub fn adopt_side_band(attr: &mut Attr, from: &Attr) {
-    for flag in TRACKING
-        .into_iter()
-        .chain([Flag::MmapData, Flag::Ksymbol, Flag::ContextSwitch])
-    {
+    for flag in TRACKING.into_iter().chain([
+        Flag::MmapData,
+        Flag::Ksymbol,
+        Flag::ContextSwitch,
+        Flag::Cgroup,
+    ]) {
         attr.set(flag, attr.has(flag) || from.has(flag));
     }
 }

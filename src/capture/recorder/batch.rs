@@ -139,7 +139,12 @@ impl Backlog {
     }
 
     pub fn shed(&self, filling: &Batch) -> Shed {
-        match (self.bytes.load(Ordering::Relaxed) + filling.weight()) * 8 / self.budget {
+        self.shed_with(filling.weight())
+    }
+
+    /// What is given up once there are `more` bytes.
+    pub fn shed_with(&self, more: usize) -> Shed {
+        match (self.bytes.load(Ordering::Relaxed) + more) * 8 / self.budget {
             ..4 => Shed::Nothing,
             4 => Shed::Pages,
             5 => Shed::Stacks,

@@ -5,13 +5,15 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::batch::{Batch, Entry};
+use super::cgroup_paths::CgroupPaths;
+use super::coverage::Coverage;
 use super::jit::Occurrence;
 use super::losses::Losses;
 use super::options::BuildIds;
 use super::shared::Shared;
 use super::state::State;
 use super::worker::{Context, Hit, Work, Worker};
-use crate::format::{Record, SampleId, record_kind};
+use crate::format::{Endian, RawRecord, Record, SampleId, ThreadState, record_kind};
 use crate::session::{Change, Endings, Moment};
 use crate::sys::priority::raise_share;
 use crate::unwind::UnwindTable;
@@ -31,6 +33,8 @@ pub struct Crew {
     /// What side-band has said of processes, for the sake of their generated code.
     occurrences: Vec<(Moment, u32, Occurrence)>,
     pub losses: Losses,
+    pub cgroups: CgroupPaths,
+    pub coverage: Coverage,
 }
 
 impl Crew {
@@ -42,7 +46,13 @@ impl Crew {
                 .build()
                 .ok()
         };
+        let mut cgroups = CgroupPaths::default();
+        if shared.sources.samples_cgroups() {
+            cgroups.list();
+        }
         Self {
+            cgroups,
+            coverage: Coverage::new(shared.sources.layouts.len()),
             workers: (0..size).map(|_| Worker::new(&shared.sources)).collect(),
             pool: (size > 1).then(pool).flatten(),
             tables: Vec::new(),
@@ -66,10 +76,17 @@ impl Crew {
             };
             let attr = &self.shared.sources.layouts[entry.event].attr;
             let moment = state.advance(entry.time);
-            if raw.kind == record_kind::SAMPLE {
-                let id = SampleId::peek_sample(raw, attr).unwrap_or_default();
-                let worker = id.tid as usize % shares.len();
-                state.introduce(id.pid, &mut self.side_band);
+            let sampled = match raw.kind {
+                record_kind::SAMPLE => {
+                    self.coverage.count_sample(entry.event);
+                    let id = SampleId::peek_sample(raw, attr).unwrap_or_default();
+                    Some((id.pid, id.tid))
+                }
+                _ => ThreadState::of(raw).map(|sleeper| (sleeper.pid, sleeper.tid)),
+            };
+            if let Some((pid, tid)) = sampled {
+                let worker = tid as usize % shares.len();
+                state.introduce(pid, &mut self.side_band);
                 shares[worker].push((batch, entry, moment));
                 turns.push((worker, self.side_band.len()));
             } else if let (Ok(record), Ok(id)) =
@@ -79,7 +96,28 @@ impl Crew {
             }
         }
         self.work(&shares, state, turns.len() >= WORTH_SHARING);
+        self.introduce_cgroups(state, out);
         self.interleave(&turns, out);
+    }
+
+    /// Appends what the stacks in the notes of `carried` need, and counts their objects as hit.
+    pub fn revisit(&mut self, carried: &[u8], state: &mut State, out: &mut Vec<u8>) {
+        let threads = RawRecord::all(carried, Endian::NATIVE).filter_map(ThreadState::of);
+        let threads: Vec<_> = threads.collect();
+        threads.iter().for_each(|it| state.introduce(it.pid, out));
+        let now = state.advance(0);
+        self.with_context(state, |workers, _, context| {
+            for thread in &threads {
+                workers[0].revisit(thread, now, context);
+            }
+        });
+        self.introduce_cgroups(state, out);
+    }
+
+    fn introduce_cgroups(&mut self, state: &State, out: &mut Vec<u8>) {
+        for id in self.workers.iter_mut().flat_map(|it| it.cgroups.drain(..)) {
+            self.cgroups.introduce(id, state, out);
+        }
     }
 
     fn take_side_band(
@@ -92,7 +130,12 @@ impl Crew {
     ) {
         // Every id in the recording must be one that it lists.
         id.id = self.shared.sources.recorded_id(event, id.id);
+        self.coverage.observe(&record);
+        if let Some(followed) = &self.shared.followed {
+            followed.observe(&record);
+        }
         match record {
+            Record::Cgroup { id, path } => return self.cgroups.add(id, path),
             Record::Lost {
                 id: ref mut owner,
                 count,
@@ -153,6 +196,20 @@ impl Crew {
     }
 
     fn work(&mut self, shares: &[Vec<Work>], state: &State, is_worth_sharing: bool) {
+        self.with_context(state, |workers, pool, context| {
+            let run = |(worker, share): (&mut Worker, &Vec<Work>)| worker.run(share, context);
+            match pool.filter(|_| is_worth_sharing) {
+                Some(pool) => pool.install(|| workers.par_iter_mut().zip(shares).for_each(run)),
+                None => workers.iter_mut().zip(shares).for_each(run),
+            }
+        });
+    }
+
+    fn with_context(
+        &mut self,
+        state: &State,
+        act: impl FnOnce(&mut [Worker], Option<&rayon::ThreadPool>, &Context),
+    ) {
         self.tables
             .resize_with(state.timeline.objects.ids().len(), OnceLock::new);
         let context = &Context {
@@ -162,11 +219,7 @@ impl Crew {
             framed: &self.shared.runtimes.framed(),
             tables: &self.tables,
         };
-        let run = |(worker, share): (&mut Worker, &Vec<Work>)| worker.run(share, context);
-        match self.pool.as_ref().filter(|_| is_worth_sharing) {
-            Some(pool) => pool.install(|| self.workers.par_iter_mut().zip(shares).for_each(run)),
-            None => self.workers.iter_mut().zip(shares).for_each(run),
-        }
+        act(&mut self.workers, self.pool.as_ref(), context);
         for object in self
             .workers
             .iter_mut()

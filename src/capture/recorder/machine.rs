@@ -39,7 +39,7 @@ pub fn features(sources: &Sources, tracing_data: Option<Vec<u8>>) -> Features {
         command_line: std::env::args_os()
             .map(|word| word.as_bytes().into())
             .collect(),
-        events: sources.recorded.clone(),
+        events: sources.recorded.to_vec(),
         topology: Some(topology(&sysfs, &online, available)),
         numa_nodes: numa_nodes(&sysfs, &online),
         branch_stack: sources

@@ -12,7 +12,10 @@
 
 mod attrs;
 mod batch;
+mod cgroup_paths;
 mod command_lines;
+mod coverage;
+mod cpu_use;
 mod crew;
 mod drain;
 mod files;
@@ -20,6 +23,7 @@ mod jit;
 mod keeper;
 mod losses;
 mod machine;
+mod off_cpu;
 mod options;
 mod order;
 mod output;
@@ -158,11 +162,11 @@ pub fn record(job: Job) -> Result<Summary, Error> {
     details
         .chain(&sources.notices)
         .for_each(|line| notify(line.clone()));
-    let shared = Shared::new(sources, target.cpus.len(), reservation.disk(), options)?;
+    let shared = Shared::new(sources, &target, reservation.disk(), options)?;
     let (onward, batches) = std::sync::mpsc::channel();
     let workload_pid = workload.as_ref().map(Workload::pid);
     let pipeline = Pipeline::start(shared, taps, &target, workload_pid, onward)?;
-    let supervisor = Supervisor::start(pipeline, workload, steering, notify.clone())?;
+    let supervisor = Supervisor::start(pipeline, &target, workload, steering, notify.clone())?;
     let writing = supervisor
         .pipeline()
         .write_to(batches, reservation, tracing_data, notify)?;

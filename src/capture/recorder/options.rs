@@ -26,6 +26,8 @@ pub struct Options {
     pub clock: Option<i32>,
     pub switch_events: bool,
     pub off_cpu: bool,
+    /// Samples hold their cgroup. Those of whole CPUs do anyway, where the kernel can.
+    pub all_cgroups: bool,
     /// The bytes in each CPU's ring, a power of two.
     pub ring_size: Option<usize>,
     /// How many threads drain, and how many unwind. The default follows the number of CPUs.
@@ -200,6 +202,7 @@ impl Options {
     /// What is sampled if no event is named.
     pub fn default_events(&self, sysfs: &Sysfs) -> Selection {
         match self.call_graph {
+            _ if self.off_cpu => Selection::default_timing(sysfs),
             Some(CallGraph::Unwind(_)) => Selection::default_for_unwinding(sysfs),
             _ => Selection::default_sampling(sysfs),
         }

@@ -36,9 +36,14 @@ impl Sorter {
         });
     }
 
+    /// The time up to which all records have come.
+    pub fn horizon(&self) -> u64 {
+        self.horizons.iter().copied().min().unwrap_or(u64::MAX)
+    }
+
     /// The records whose turn has come, oldest first. Side-band precedes samples of the same time.
     pub fn release(&mut self) -> Vec<(&Batch, &Entry)> {
-        let horizon = self.horizons.iter().copied().min().unwrap_or(u64::MAX);
+        let horizon = self.horizon();
         let (mut released, mut samples) = (Vec::new(), Vec::new());
         for waiting in &mut self.waiting {
             let batch = &waiting.batch;

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::thread::JoinHandle;
 
 use super::batch::Batch;
 use super::command_lines::CommandLineReader;
 use super::drain::Drainer;
+use super::off_cpu::SleeperSearch;
 use super::options::{CommandLines, Options};
 use super::output::{Output, Reservation};
 use super::scout::{Route, Scout};
@@ -17,7 +19,7 @@ use super::sources::Tap;
 use super::summary::Summary;
 use super::{Error, Notify, machine, synthesize, threads};
 use crate::events::{Target, Tasks};
-use crate::format::{self, Record};
+use crate::format::{self, Note, Record};
 use crate::sys::procfs;
 use crate::sys::signals::Flag;
 
@@ -31,6 +33,9 @@ pub struct Pipeline {
     pub shared: Arc<Shared>,
     drainers: usize,
     cpus: usize,
+    /// Both are dropped on closing, since the later stages end with their last source.
+    route: Option<Route>,
+    sleepers: Option<SleeperSearch>,
 }
 
 /// The stages from the sequencer on. Its flag is raised when they have ended.
@@ -51,7 +56,7 @@ impl Pipeline {
         let cpus = target.cpus.len();
 
         let command_lines = command_line_reader(target, workload, &shared.options);
-        let pipeline = Self {
+        let mut pipeline = Self {
             drainers: shared
                 .options
                 .threads
@@ -59,12 +64,19 @@ impl Pipeline {
                 .min(cpus),
             shared: Arc::new(shared),
             cpus,
+            route: None,
+            sleepers: None,
         };
         let route = Scout::new(pipeline.shared.clone(), command_lines).start(onward)?;
         pipeline.spawn_drainers(taps, &route)?;
         // What changes while we read /proc then comes as records too.
         pipeline.shared.sources.tracking.start()?;
         pipeline.synthesize(target, &route)?;
+        if pipeline.shared.options.off_cpu {
+            let (shared, source) = (pipeline.shared.clone(), pipeline.drainers + 1);
+            pipeline.sleepers = Some(SleeperSearch::start(shared, route.clone(), source)?);
+        }
+        pipeline.route = Some(route);
         Ok(pipeline)
     }
 
@@ -143,7 +155,8 @@ impl Pipeline {
         tracing_data: Option<Vec<u8>>,
         notify: Notify,
     ) -> io::Result<Writing> {
-        let (shared, sources) = (self.shared.clone(), self.drainers + 1);
+        let shared = self.shared.clone();
+        let sources = self.drainers + 1 + usize::from(self.sleepers.is_some());
         let workers = shared
             .options
             .threads
@@ -161,21 +174,49 @@ impl Pipeline {
         Ok(Writing { done, thread })
     }
 
+    /// Says that sampling has just come on, for threads that ran before.
+    pub fn note_start(&self) {
+        if let Some(sleepers) = &self.sleepers {
+            sleepers.begin(&self.shared);
+        }
+    }
+
+    /// Turns sampling off for now.
+    pub fn pause(&self) -> io::Result<()> {
+        let Shared {
+            sources, backlog, ..
+        } = &*self.shared;
+        self.shared.pauses.fetch_add(1, Ordering::SeqCst);
+        sources.sampled.disable()?;
+        let time = sources.now().unwrap_or(backlog.newest());
+        let mut batch = backlog.begin(self.drainers);
+        let note = Record::Note(Note::Stopped { time });
+        batch.add(&note, &sources.layouts[0].attr, time);
+        batch.horizon = u64::MAX;
+        backlog.admit(&mut batch);
+        if let Some(route) = &self.route {
+            route.send(batch, false);
+        }
+        Ok(())
+    }
+
     /// Turns sampling off for good. Side-band goes on until [`Pipeline::close`].
     pub fn stop_sampling(&self) {
         let Shared {
             sources, ending, ..
         } = &*self.shared;
+        self.shared.pauses.fetch_add(1, Ordering::SeqCst);
         // A failure means that the event is gone already.
         let _ = sources.sampled.disable();
         let _ = ending.set(Ending {
-            time: sources.steady_now(),
+            time: sources.now(),
             lost: sources.lost(),
         });
     }
 
     /// Has the rings drained one last time.
-    pub fn close(&self) {
+    pub fn close(&mut self) {
+        (self.route, self.sleepers) = (None, None);
         self.shared.closed.raise();
     }
 }

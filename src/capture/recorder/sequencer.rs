@@ -12,10 +12,12 @@ use super::drain::TICK;
 use super::files::Place;
 use super::jit::Namer;
 use super::keeper::Keeper;
+use super::off_cpu::ThreadStates;
 use super::options::BuildIds;
 use super::order::Sorter;
 use super::output::{Output, put};
 use super::shared::Shared;
+use super::sources::Sources;
 use super::state::State;
 use super::summary::Summary;
 use super::worker::Hit;
@@ -33,6 +35,8 @@ pub struct Sequencer {
     crew: Crew,
     keeper: Keeper,
     namer: Namer,
+    /// With `--off-cpu`.
+    threads: Option<ThreadStates>,
     output: Output,
     summary: Summary,
     last_sweep: Instant,
@@ -52,6 +56,10 @@ impl Sequencer {
             crew: Crew::new(shared.clone(), workers),
             keeper: Keeper::start(shared.clone())?,
             namer: Namer::new(shared.sources.steady_clock()),
+            threads: shared
+                .options
+                .off_cpu
+                .then(|| thread_states(&shared.sources)),
             output,
             summary: Summary {
                 advice: Advice::new(Some(shared.sources.setup), attrs),
@@ -88,16 +96,12 @@ impl Sequencer {
         self.crew
             .convert(&self.sorter.release(), &mut self.state, records);
         self.sorter.retire(&self.shared.backlog);
+        if let Some(threads) = &mut self.threads {
+            threads.pass(&std::mem::take(records), records);
+        }
 
-        self.crew
-            .take_hits()
-            .into_iter()
-            .for_each(|hit| self.note_hit(hit));
-        let (runtimes, now) = (&self.shared.runtimes, self.state.time());
-        let notes = self.namer.play(runtimes, self.crew.take_occurrences(), now);
-        put_notes(notes, records);
+        self.act_on_hits(records);
         self.put_hashes(false, records);
-        self.put_pauses(records);
         self.sweep(drained_at, records);
         self.output.push(records)?;
 
@@ -105,14 +109,54 @@ impl Sequencer {
             self.shared.exhausted.raise();
         } else if self.is_asked_to_switch(drained_at) || self.output.is_due_to_switch() {
             self.switch()?;
-        } else if let Some(flight) = self.output.forgetful_flight() {
-            flight.forget(self.state.snapshot());
+        } else if self.output.is_due_to_forget() {
             self.namer.forget_written();
+            let (state, first) = self.snapshot(self.time());
+            self.output.forget(state);
+            self.output.push(&first)?;
         }
         if self.state.tidy() {
             self.crew.forget_hits();
         }
         Ok(())
+    }
+
+    /// When sampling ended for good, once it has.
+    fn stopped(&self) -> Option<u64> {
+        self.shared.ending.get()?.time
+    }
+
+    /// The time up to which all samples have been written. It goes on while there are none.
+    fn time(&self) -> u64 {
+        match (self.sorter.horizon().max(self.state.time()), self.stopped()) {
+            (time, Some(stopped)) => time.min(stopped),
+            (u64::MAX, None) => self.state.time(),
+            (time, None) => time,
+        }
+    }
+
+    /// What must stand for the records up to `time` where those are left out, and what must follow
+    /// even where they are not.
+    fn snapshot(&mut self, time: u64) -> (Vec<u8>, Vec<u8>) {
+        let (mut state, mut first) = (self.state.snapshot(), Vec::new());
+        self.crew.cgroups.forget_written();
+        if let Some(threads) = (self.threads.as_ref()).filter(|_| self.stopped() != Some(time)) {
+            let start = state.len();
+            threads.describe(time, &mut state);
+            (self.crew).revisit(&state[start..], &mut self.state, &mut first);
+            self.act_on_hits(&mut first);
+        }
+        (state, first)
+    }
+
+    fn act_on_hits(&mut self, out: &mut Vec<u8>) {
+        self.crew
+            .take_hits()
+            .into_iter()
+            .for_each(|hit| self.note_hit(hit));
+        let (runtimes, now) = (&self.shared.runtimes, self.state.time());
+        let notes = self.namer.play(runtimes, self.crew.take_occurrences(), now);
+        put_notes(notes, out);
     }
 
     fn note_hit(&mut self, Hit { pid, mapping }: Hit) {
@@ -175,28 +219,29 @@ impl Sequencer {
         let mut records = Vec::new();
         put_notes(self.namer.close(&self.shared.runtimes, last), &mut records);
         self.put_hashes(true, &mut records);
-        self.put_pauses(&mut records);
+        if let Some(threads) = &mut self.threads {
+            threads.end_file(time, &mut records);
+        }
         put(&Record::Note(Note::Stopped { time }), &mut records);
         records
     }
 
-    fn put_pauses(&self, out: &mut Vec<u8>) {
-        let pauses = self.shared.pauses.lock();
-        for time in pauses.unwrap_or_else(PoisonError::into_inner).drain(..) {
-            put(&Record::Note(Note::Stopped { time }), out);
-        }
-    }
-
     fn switch(&mut self) -> io::Result<()> {
-        let closing = self.closing(self.state.time(), false);
+        let time = self.time();
+        let closing = self.closing(time, false);
         self.output.switch(&closing)?;
         self.crew.forget_hits();
-        self.output.push(&self.state.snapshot())
+        let (state, first) = self.snapshot(time);
+        self.output.push(&[state, first].concat())
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let time = self.shared.ending.get().and_then(|ending| ending.time);
-        let mut closing = self.closing(time.unwrap_or(self.state.time()), true);
+        let mut time = self.time();
+        if let Some(last) = self.output.end_at_limit() {
+            // What the threads did after that is not in the file.
+            (time, self.threads) = (last, None);
+        }
+        let mut closing = self.closing(time, true);
         let counted = self
             .shared
             .ending
@@ -204,6 +249,13 @@ impl Sequencer {
             .map_or(&[][..], |ending| &ending.lost);
         let losses = &mut self.crew.losses;
         losses.settle(counted, self.output.is_whole(), &self.state, &mut closing);
+        if let Some(why) = self.crew.coverage.explain(&self.shared, losses) {
+            if self.output.is_first_file() {
+                let why = why.as_str().into();
+                put(&Record::Note(Note::FewSamples { why }), &mut closing);
+            }
+            self.summary.add_notice(why);
+        }
         let written = self.output.finish(&closing)?;
         self.summary = Summary {
             path: written.path,
@@ -220,6 +272,10 @@ impl Sequencer {
         };
         Ok(())
     }
+}
+
+fn thread_states(sources: &Sources) -> ThreadStates {
+    ThreadStates::new(sources.recorded.clone(), sources.cpus.clone())
 }
 
 fn put_notes(notes: Vec<Note>, out: &mut Vec<u8>) {

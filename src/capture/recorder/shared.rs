@@ -1,15 +1,19 @@
 //! What all the threads of a recording see.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use super::batch::Backlog;
+use super::cpu_use::CpuUse;
 use super::files::{Files, MAX_HELD};
 use super::jit::{MAX_RUNTIMES, Runtimes};
+use super::off_cpu::Followed;
 use super::options::{BuildIds, Options};
 use super::sources::Sources;
 use crate::binary::{Cache, Store, StoreOptions};
+use crate::events::Target;
 use crate::sys::signals::Flag;
 
 /// The memory for records that wait to be unwound and written.
@@ -29,8 +33,12 @@ pub struct Shared {
     pub disk: Option<u64>,
     /// When a new file was asked for.
     pub switch_request: Mutex<Option<Instant>>,
-    /// The times of the pauses that are yet to be written.
-    pub pauses: Mutex<Vec<u64>>,
+    /// How often sampling has been turned off. It is counted just before.
+    pub pauses: AtomicU64,
+    /// With `--off-cpu`.
+    pub followed: Option<Followed>,
+    /// What the targets did with their time. Set before the last batches are drained.
+    pub cpu_use: OnceLock<CpuUse>,
     /// Set before the last batches are drained.
     pub ending: OnceLock<Ending>,
     /// Every sampled task has exited.
@@ -51,7 +59,7 @@ pub struct Ending {
 impl Shared {
     pub fn new(
         sources: Sources,
-        cpus: usize,
+        target: &Target,
         disk: Option<u64>,
         options: Options,
     ) -> io::Result<Self> {
@@ -61,14 +69,18 @@ impl Shared {
         });
         let spare_fds = sources.spare_descriptors().saturating_sub(OWN_DESCRIPTORS);
         Ok(Self {
+            followed: options.off_cpu.then(|| Followed::new(&sources, target)),
+            cpu_use: OnceLock::new(),
             options,
             sources,
             disk,
-            backlog: Backlog::new((cpus * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG)),
+            backlog: Backlog::new(
+                (target.cpus.len() * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG),
+            ),
             files: Files::new(store, (spare_fds / 4).clamp(1, MAX_HELD)),
             runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),
             switch_request: Mutex::default(),
-            pauses: Mutex::default(),
+            pauses: AtomicU64::new(0),
             ending: OnceLock::new(),
             deserted: Flag::new()?,
             exhausted: Flag::new()?,

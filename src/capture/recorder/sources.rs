@@ -15,7 +15,8 @@ use super::options::Options;
 use super::pages::{PageCapture, PageInbox};
 use super::sizing::RingSizes;
 use super::tracking::Tracking;
-use super::{Error, attrs};
+use super::{Error, attrs, off_cpu};
+use crate::base::CpuSet;
 use crate::events::{
     self, Cpus, Event, Instance, OpenEvent, Opened, Purpose, Selection, Target, Tasks,
 };
@@ -43,18 +44,20 @@ pub struct Tap {
 }
 
 pub struct Sources {
-    /// The recorded events, then perhaps one that only reports switches.
+    /// The recorded events, then perhaps some that only report switches.
     pub sampled: Opened,
     pub tracking: Opened,
     /// How the kernel lays out the records of `sampled`, then of `tracking`.
     pub layouts: EventTable,
     /// The events as the recording describes them.
-    pub recorded: Vec<EventDescription>,
+    pub recorded: EventTable,
     pub notices: Vec<String>,
     pub pages: Option<PageCapture>,
     pub setup: Setup,
     /// See [`Tracking::is_partial`].
     pub misses_mappings: bool,
+    /// The CPUs that are recorded, if switches are seen on the others too.
+    pub cpus: Option<CpuSet>,
     /// The rings of samples that some living task still feeds.
     fed_rings: AtomicUsize,
     /// A time namespace shifts our clocks, but not those of events.
@@ -237,6 +240,19 @@ impl Sources {
         clock::now(self.steady_clock()?)
     }
 
+    /// The time as a record would have it now, even by a clock that may be set.
+    pub fn now(&self) -> Option<u64> {
+        clock::now(self.clock().filter(|_| !self.is_time_shifted)?)
+    }
+
+    pub fn records_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu))
+    }
+
+    pub fn samples_cgroups(&self) -> bool {
+        self.recorded[0].attr.samples(sample_bit::CGROUP)
+    }
+
     /// Whether mappings that hold no code are recorded too.
     pub fn tracks_data(&self) -> bool {
         self.recorded[0].attr.has(Flag::MmapData)
@@ -281,6 +297,8 @@ struct Plan<'a> {
     /// How many of the selected events the recording lists.
     recorded: usize,
     target: &'a Target,
+    /// `target`, perhaps with more CPUs.
+    sampled: Target,
     tracking: Tracking,
     clock: Option<i32>,
     options: &'a Options,
@@ -294,14 +312,34 @@ impl<'a> Plan<'a> {
         options: &'a Options,
     ) -> Result<Self, Error> {
         let mut notices = Vec::new();
+        let cgroups = off_cpu::events::cgroups(selection.events.iter());
+        let in_each_cgroup = |event: Event| {
+            cgroups.iter().map(move |cgroup| {
+                let mut copy = event.clone();
+                copy.cgroup = cgroup.clone();
+                copy
+            })
+        };
         if options.off_cpu {
-            match waiting_event(target) {
-                Some(event) => selection.events.push(event),
+            let sees_kernel = |attr: &Attr| !attr.has(Flag::ExcludeKernel);
+            match off_cpu::events::leaving().filter(|event| opens(event, target, sees_kernel)) {
+                Some(event) => selection.events.extend(in_each_cgroup(event)),
                 None => notices.push("The kernel shows an ordinary user how long each thread waits, but not where: waits have no stacks of their own. Run as root for those".to_owned()),
             }
         }
+        let has_cgroups =
+            options.all_cgroups || target.tasks == Tasks::All && knows_cgroups(target);
+        let mut sampled = target.clone();
+        if options.off_cpu {
+            // A wait ends wherever its thread runs next.
+            sampled.cpus = Target::new(Tasks::All, None)?.cpus;
+        }
         for event in &mut selection.events {
             notices.extend(attrs::configure(event, options)?);
+            event.attr.sample_type |= if has_cgroups { sample_bit::CGROUP } else { 0 };
+            if sampled.cpus != target.cpus {
+                off_cpu::events::confine(event, &target.cpus);
+            }
         }
         notices.dedup();
         let recorded = selection.events.len();
@@ -310,12 +348,14 @@ impl<'a> Plan<'a> {
             let mut switches = Event::dummy();
             switches.attr.set(Flag::ContextSwitch, true);
             switches.attr.read_format = selection.events[0].attr.read_format;
-            selection.events.push(switches);
+            selection.events.extend(in_each_cgroup(switches));
         }
-        let (sampled, extra) = selection.events.split_at(recorded);
+        let (listed, extra) = selection.events.split_at(recorded);
         let always_on =
             options.windows.0.iter().all(|at| at.is_zero()) && !options.windows.0.is_empty();
-        let tracking = Tracking::choose(sampled, extra, target, always_on)?;
+        // The listed events alone would not see the switches on the other CPUs.
+        let can_join = always_on && sampled.cpus == target.cpus;
+        let tracking = Tracking::choose(listed, extra, &sampled, can_join)?;
         if let Tracking::Joined = tracking {
             let has_switches = selection.events.drain(recorded..).count() > 0;
             let mut covered = Vec::new();
@@ -337,6 +377,7 @@ impl<'a> Plan<'a> {
             selection,
             recorded,
             target,
+            sampled,
             tracking,
             clock: options.clock.or(Some(libc::CLOCK_MONOTONIC)),
             options,
@@ -356,7 +397,7 @@ impl<'a> Plan<'a> {
             notices.extend(attrs::slow_to_ring(event, sizes.samples, self.options));
         }
         notices.dedup();
-        let sampled = events::open(selection, self.target, Purpose::Sampling)?;
+        let sampled = events::open(selection, &self.sampled, Purpose::Sampling)?;
 
         let mut tracker = attrs::tracker(self.options);
         attrs::fit_to_ring(&mut tracker.attr, sizes.side_band, 1, self.clock);
@@ -364,6 +405,8 @@ impl<'a> Plan<'a> {
             Flag::EnableOnExec,
             matches!(self.target.tasks, Tasks::Child(_)),
         );
+        let has_cgroups = sampled.events[0].event.attr.samples(sample_bit::CGROUP);
+        tracker.attr.set(Flag::Cgroup, has_cgroups);
         let mut selection = Selection::default();
         selection.events.push(tracker);
         let tracking = match &self.tracking {
@@ -385,6 +428,7 @@ impl<'a> Plan<'a> {
                 reach: Reach::NeedsKernel,
                 is_at_locked_limit: false,
             },
+            cpus: (self.sampled.cpus != self.target.cpus).then(|| self.target.cpus.clone()),
             pages: None,
             recorded: self.recorded_events(&layouts, listed),
             notices: [&sampled.notices[..], &notices].concat(),
@@ -397,7 +441,7 @@ impl<'a> Plan<'a> {
         })
     }
 
-    fn recorded_events(&self, layouts: &EventTable, listed: usize) -> Vec<EventDescription> {
+    fn recorded_events(&self, layouts: &EventTable, listed: usize) -> EventTable {
         let mut events = layouts[..listed].to_vec();
         let has_raw = events
             .iter()
@@ -429,7 +473,7 @@ impl<'a> Plan<'a> {
         for unlisted in &layouts[listed..] {
             attrs::adopt_side_band(&mut events[0].attr, &unlisted.attr);
         }
-        events
+        events.into_iter().collect()
     }
 }
 
@@ -441,16 +485,17 @@ fn describe(open: &OpenEvent) -> EventDescription {
     }
 }
 
-/// The event that samples each thread as it leaves its CPU, if this user may see that.
-fn waiting_event(target: &Target) -> Option<Event> {
-    let mut selection = Selection::parse("context-switches").ok()?;
-    let own = Target::new(Tasks::Own, Some(target.cpus.iter().take(1).collect())).ok()?;
-    let trial = events::open(selection.clone(), &own, Purpose::Sampling).ok()?;
-    let is_visible = |attr: &Attr| !attr.has(Flag::ExcludeKernel);
-    let mut event = selection
-        .events
-        .pop()
-        .filter(|_| trial.events.iter().all(|open| is_visible(&open.event.attr)))?;
-    event.terms.rate = Some(events::Rate::Period(1));
-    Some(event)
+/// Whether an event opens on this thread, with an attr that passes `test` after any fallbacks.
+fn opens(event: &Event, target: &Target, test: impl Fn(&Attr) -> bool) -> bool {
+    let mut selection = Selection::default();
+    selection.events.push(event.clone());
+    Target::new(Tasks::Own, Some(target.cpus.iter().take(1).collect()))
+        .and_then(|own| events::open(selection, &own, Purpose::Sampling))
+        .is_ok_and(|trial| trial.events.iter().all(|open| test(&open.event.attr)))
+}
+
+fn knows_cgroups(target: &Target) -> bool {
+    let mut event = Event::dummy();
+    event.attr.sample_type |= sample_bit::CGROUP;
+    opens(&event, target, |attr| attr.samples(sample_bit::CGROUP))
 }

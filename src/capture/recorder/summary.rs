@@ -40,12 +40,11 @@ impl Summary {
     /// What fell short, and what to do about it, a line each.
     pub fn warnings(&self) -> Vec<String> {
         let mut lines = self.notices.clone();
-        if let missing @ 1.. = self.lost + self.dropped {
-            lines.push(match self.lost >= self.dropped {
-                true => self.advice.overflowed(missing, self.samples),
-                false => self.advice.shed(missing, self.samples),
-            });
-        }
+        let missing = self.lost + self.dropped;
+        lines.extend(match self.lost >= self.dropped {
+            true => self.advice.overflowed(missing, self.samples),
+            false => self.advice.shed(missing, self.samples),
+        });
         if let count @ 1.. = self.lost_side_band {
             lines.push(format!("{count} records of tasks and mappings were lost, so some names may be missing or stale; raise 'ulimit -l', or record less."));
         }

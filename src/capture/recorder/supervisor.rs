@@ -6,9 +6,11 @@ use std::os::fd::AsFd;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
+use super::cpu_use::Meter;
 use super::pipeline::{Pipeline, Writing};
 use super::summary::Summary;
 use super::{Error, Notify, threads};
+use crate::events::{OpenEvent, Target, Tasks};
 use crate::sys::child::Workload;
 use crate::sys::control::{Command, Control};
 use crate::sys::signals::{Flag, Signal, Signals, wait_readable};
@@ -29,6 +31,9 @@ pub struct Supervisor {
     /// When events next go on or off.
     schedule: VecDeque<(Instant, bool)>,
     is_interrupted: bool,
+    /// Whether switches are recorded now.
+    is_on: bool,
+    meter: Meter,
 }
 
 /// What can end a recording or steer it, beside its targets exiting.
@@ -45,6 +50,7 @@ impl Supervisor {
     /// Turns on what is on from the start, and lets the workload run.
     pub fn start(
         pipeline: Pipeline,
+        target: &Target,
         mut workload: Option<Workload>,
         steering: Steering,
         notify: Notify,
@@ -56,9 +62,15 @@ impl Supervisor {
             .iter()
             .zip([true, false].into_iter().cycle())
             .peekable();
-        match edges.next_if(|(at, _)| at.is_zero()) {
-            Some(_) => pipeline.shared.sources.sampled.start()?,
-            None => notify("Events disabled".to_owned()),
+        let mut meter = Meter::start(target);
+        let is_on = edges.next_if(|(at, _)| at.is_zero()).is_some();
+        meter.turn(is_on);
+        match is_on {
+            true => pipeline.shared.sources.sampled.start()?,
+            false => notify("Events disabled".to_owned()),
+        }
+        if is_on && !matches!(target.tasks, Tasks::Child(_)) {
+            pipeline.note_start();
         }
         if let Some(workload) = &mut workload {
             workload.release()?;
@@ -81,6 +93,8 @@ impl Supervisor {
             can_switch: options.switch.is_some() || options.overwrite.is_some(),
             schedule: edges.map(|(&at, on)| (started + at, on)).collect(),
             is_interrupted: false,
+            is_on,
+            meter,
         })
     }
 
@@ -91,6 +105,8 @@ impl Supervisor {
     pub fn run(mut self, writing: Writing) -> Result<Summary, Error> {
         let watched = self.watch();
         self.pipeline.stop_sampling();
+        let cpu_use = self.meter.read(self.workload.as_mut());
+        let _ = self.pipeline.shared.cpu_use.set(cpu_use);
         // Before the last pass, since a runtime may write its JIT map as it exits.
         let status = self.end_workload();
         self.pipeline.close();
@@ -192,15 +208,24 @@ impl Supervisor {
     }
 
     /// Turns all events, or the named one, on or off.
-    fn turn(&self, on: bool, name: Option<&str>) -> io::Result<()> {
-        let events = self.pipeline.shared.sources.sampled.named(name);
-        events
-            .iter()
-            .try_for_each(|open| if on { open.enable() } else { open.disable() })?;
-        if !on && name.is_none() {
-            let shared = &self.pipeline.shared;
-            let mut pauses = shared.pauses.lock().unwrap_or_else(PoisonError::into_inner);
-            pauses.extend(shared.sources.steady_now());
+    fn turn(&mut self, on: bool, name: Option<&str>) -> io::Result<()> {
+        let sources = &self.pipeline.shared.sources;
+        let events = sources.sampled.named(name);
+        let switches = &sources.sampled.events[sources.recorded.len()..];
+        if on && !events.is_empty() {
+            // Without the switches, the time between samples would all count as running.
+            (events.iter().copied().chain(switches)).try_for_each(OpenEvent::enable)?;
+            if !std::mem::replace(&mut self.is_on, true) {
+                self.pipeline.note_start();
+            }
+        } else if name.is_none() {
+            self.pipeline.pause()?;
+            self.is_on = false;
+        } else {
+            events.iter().try_for_each(|open| open.disable())?;
+        }
+        if !events.is_empty() {
+            self.meter.turn(on);
         }
         let state = if on { "enabled" } else { "disabled" };
         (self.notify)(match name {

@@ -6,12 +6,18 @@ use rustc_hash::FxHashSet;
 
 use super::batch::{Batch, Entry};
 use super::files::{Files, Place};
+use super::output::put;
 use super::sources::Sources;
+use crate::base::StopReason::{BadFrame, JitEdge, JitFrame, NoRegisters, NoRule, StackSwitch};
 use crate::base::{Arch, CpuMode, ObjectId, ObjectKind, StopReason};
-use crate::format::{Callchain, Endian, Sample, Words, Writer, sample_bit};
+use crate::format::{
+    Callchain, Endian, Note, Record, Registers, Sample, ThreadState, Words, Writer, sample_bit,
+};
 use crate::session::{AddressSpace, Endings, Mapping, Moment, Timeline, View};
 use crate::sys::{clock, process_memory};
-use crate::unwind::{Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder};
+use crate::unwind::{
+    Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder, pointers_mask,
+};
 
 /// A sample, and its place in the timeline.
 pub type Work<'a> = (&'a Batch, &'a Entry, Moment);
@@ -59,6 +65,8 @@ pub struct Worker {
     pub generated: Vec<(Moment, u32, u64)>,
     /// The objects whose tables it filled in.
     pub loaded: Vec<ObjectId>,
+    /// The cgroups of its samples.
+    pub cgroups: Vec<u64>,
     pub endings: Endings,
 }
 
@@ -88,27 +96,26 @@ impl Worker {
     }
 
     fn convert(&mut self, (batch, entry, moment): Work, context: &Context) -> Option<()> {
+        let (raw, pages) = (batch.record(entry)?, &batch.bytes[entry.pages.clone()]);
+        if let Some(state) = ThreadState::of(raw) {
+            return self.convert_sleeper(state, pages, moment, context);
+        }
         let attr = &context.sources.layouts[entry.event].attr;
         let recorded = &context.sources.recorded.get(entry.event)?.attr;
-        let mut sample = Sample::decode(batch.record(entry)?, attr).ok()?;
+        let mut sample = Sample::decode(raw, attr).ok()?;
         sample.id.id = context.sources.recorded_id(entry.event, sample.id.id);
         let view = context.timeline.view(sample.id.pid, sample.id.tid, moment);
         let mut chain = std::mem::take(&mut self.chain);
         let mut callchain = sample.callchain;
         if attr.samples(sample_bit::STACK_USER) {
             let snapshot = Snapshot {
-                pages: Pages::new(&batch.bytes[entry.pages.clone()]),
+                pages: Pages::new(pages),
                 ..Snapshot::of(Arch::host(), attr, &sample)
             };
             let stop = self.unwind(&sample, &snapshot, entry.stripped, &view, context);
-            let frames = self.frames.iter().map(|frame| (frame.address, frame.exact));
-            chain.clear();
-            Callchain::new(callchain).encode_with_user_frames(
-                frames,
-                stop,
-                &mut Writer::native(&mut chain),
-            );
-            callchain = Words::new(&chain, Endian::NATIVE);
+            self.plan_pages(&snapshot, stop, context);
+            self.endings[stop as usize] += u64::from(!self.frames.is_empty());
+            callchain = self.chain_of(&sample, stop, &mut chain);
         }
         self.mark_hits(&sample, callchain, &view, moment, context);
         if !recorded.samples(sample_bit::STACK_USER) {
@@ -117,6 +124,62 @@ impl Worker {
         let encoded = sample.encode(recorded, &mut Writer::native(&mut self.records));
         self.chain = chain;
         encoded.ok()
+    }
+
+    /// Gives a thread that was found asleep its user frames. `memory` holds its two pointers and
+    /// its stack, and is never recorded.
+    fn convert_sleeper(
+        &mut self,
+        mut state: ThreadState,
+        memory: &[u8],
+        moment: Moment,
+        context: &Context,
+    ) -> Option<()> {
+        let (events, mut chain) = (&context.sources.recorded, Vec::new());
+        if let Some((event, mut sample)) = state.decode_sample(events, Endian::NATIVE) {
+            let view = context.timeline.view(state.pid, state.tid, moment);
+            if let Some(snapshot) = sleeper_snapshot(&sample, memory) {
+                let stop = match self.unwind(&sample, &snapshot, false, &view, context) {
+                    // Each of these comes of following a frame pointer or another register.
+                    BadFrame | NoRule | JitEdge | JitFrame | StackSwitch => NoRegisters,
+                    stop => stop,
+                };
+                sample.callchain = self.chain_of(&sample, stop, &mut chain);
+            }
+            self.mark_hits(&sample, sample.callchain, &view, moment, context);
+            let mut record = Vec::new();
+            let encoded = sample.encode(&events[event].attr, &mut Writer::native(&mut record));
+            state.sample = encoded.ok().map(|()| record[..].into())?;
+        }
+        put(&Record::Note(Note::ThreadState(state)), &mut self.records);
+        Some(())
+    }
+
+    /// Notes the hits of a stack that is carried over from an earlier file.
+    pub fn revisit(&mut self, state: &ThreadState, now: Moment, context: &Context) -> Option<()> {
+        let events = &context.sources.recorded;
+        let (event, sample) = state.decode_sample(events, Endian::NATIVE)?;
+        let view = context.timeline.view(state.pid, state.tid, now);
+        let (mut chain, mut callchain) = (Vec::new(), sample.callchain);
+        self.is_hit.resize(context.tables.len(), false);
+        if !sample.user_stack.is_empty() {
+            let snapshot = Snapshot::of(Arch::host(), &events[event].attr, &sample);
+            let stop = self.unwind(&sample, &snapshot, false, &view, context);
+            callchain = self.chain_of(&sample, stop, &mut chain);
+        }
+        // Readers name generated code by the time at which the stack was taken.
+        let time = sample.id.time;
+        self.mark_hits(&sample, callchain, &view, Moment { time, ..now }, context);
+        Some(())
+    }
+
+    /// A sample's callchain with the frames that were last unwound.
+    fn chain_of<'c>(&self, sample: &Sample, stop: StopReason, chain: &'c mut Vec<u8>) -> Words<'c> {
+        let frames = self.frames.iter().map(|frame| (frame.address, frame.exact));
+        chain.clear();
+        let kernels = Callchain::new(sample.callchain);
+        kernels.encode_with_user_frames(frames, stop, &mut Writer::native(chain));
+        Words::new(chain, Endian::NATIVE)
     }
 
     fn unwind(
@@ -137,7 +200,6 @@ impl Worker {
             StopReason::StackExhausted | StopReason::NoStack if stripped => StopReason::Overloaded,
             stop => stop,
         };
-        self.plan_pages(snapshot, stop, context);
         // Inside the exec that starts a recording, the user registers are our own.
         if sample.mode() != CpuMode::User
             && self
@@ -147,7 +209,6 @@ impl Worker {
         {
             self.frames.clear();
         }
-        self.endings[stop as usize] += u64::from(!self.frames.is_empty());
         stop
     }
 
@@ -198,6 +259,9 @@ impl Worker {
             }
         };
         mark(sample.mode(), sample.ip);
+        if sample.cgroup != 0 && self.cgroups.last() != Some(&sample.cgroup) {
+            self.cgroups.push(sample.cgroup);
+        }
         for run in Callchain::new(callchain).runs(sample.mode()) {
             for (depth, address) in run.addresses.iter().enumerate() {
                 mark(run.mode, address.wrapping_sub(u64::from(depth > 0)));
@@ -213,6 +277,25 @@ impl Worker {
             mark(CpuMode::Kernel, address);
         }
     }
+}
+
+fn sleeper_snapshot<'a>(sample: &Sample, memory: &'a [u8]) -> Option<Snapshot<'a>> {
+    let (pointers, stack) = memory.split_at_checked(2 * size_of::<u64>())?;
+    let registers = Words::new(pointers, Endian::NATIVE);
+    Some(Snapshot {
+        arch: Arch::host(),
+        pid: sample.id.pid,
+        tid: sample.id.tid,
+        time: sample.id.time,
+        abi: match registers.iter().all(|pointer| pointer >> 32 == 0) {
+            true => Registers::ABI_32,
+            false => Registers::ABI_64,
+        },
+        mask: pointers_mask(Arch::host())?,
+        registers,
+        stack,
+        ..Snapshot::default()
+    })
 }
 
 impl<'a> Context<'a> {

@@ -124,6 +124,10 @@ struct Fields {
     #[arg(long)]
     sample_cpu: bool,
 
+    /// The cgroup, which samples of whole CPUs always hold
+    #[arg(long)]
+    all_cgroups: bool,
+
     /// The event's id, which samples of several events always hold
     #[arg(long)]
     sample_identifier: bool,
@@ -260,6 +264,7 @@ impl Flags {
             clock: self.fields.clockid,
             switch_events: self.switch_events,
             off_cpu: self.off_cpu,
+            all_cgroups: self.fields.all_cgroups,
             ring_size: output.mmap_pages.filter(|_| !output.overwrite),
             threads: output.threads,
             windows: self.delay.clone().unwrap_or_default(),

@@ -94,8 +94,12 @@ pub fn record(flags: &Flags, global: &Global) -> anyhow::Result<Summary> {
         summary.bytes as f64 / f64::from(1 << 20),
         summary.path.display(),
     );
+    let lost = match summary.lost + summary.dropped {
+        0 => String::new(),
+        count => format!(", {count} lost"),
+    };
     say(format!(
-        "[ reperf record: Captured and wrote {megabytes:.3} MB {path} ({} samples) ]",
+        "[ reperf record: Captured and wrote {megabytes:.3} MB {path} ({} samples{lost}) ]",
         summary.samples
     ));
     Ok(summary)

@@ -3,7 +3,8 @@
 //! It sits after unwinding, not in the kernel's rings, which would hold only a few stack copies
 //! and would overwrite the mappings that the surviving samples need.
 
-use crate::format::{Endian, RawRecord, record_kind};
+use crate::capture::recorder::off_cpu::ThreadStates;
+use crate::format::{Endian, RawRecord, ThreadState, record_kind};
 
 #[derive(Default)]
 struct Generation {
@@ -45,38 +46,44 @@ impl Flight {
         ));
     }
 
-    /// Empties the memory into records that stand alone.
-    pub fn take(&mut self) -> Vec<u8> {
+    /// Empties the memory into records that stand alone. With `threads`, which knows of none yet,
+    /// the waits that began among the records that are too old go on from where those end.
+    pub fn take(&mut self, mut threads: Option<ThreadStates>) -> Vec<u8> {
         let newer = std::mem::take(&mut self.newer);
-        let (mut kept, records) = match self.older.take() {
-            Some(older) => (older.state, [older.records, newer.records]),
-            None => (newer.state, [Vec::new(), newer.records]),
+        let parts = match self.older.take() {
+            Some(older) => [older.state, older.records, newer.records],
+            None => [newer.state, Vec::new(), newer.records],
         };
-        let all = || {
-            records
-                .iter()
-                .flat_map(|bytes| RawRecord::all(bytes, Endian::NATIVE))
-        };
+        let all = || (parts.iter()).flat_map(|bytes| RawRecord::all(bytes, Endian::NATIVE));
         let samples = all().filter(|record| record.kind == record_kind::SAMPLE);
         let mut to_come: usize = samples.map(|sample| sample.bytes.len()).sum();
-        for record in all() {
-            let is_old = to_come > self.capacity;
+        let (mut kept, mut records) = (Vec::new(), all());
+        while to_come > self.capacity
+            && let Some(record) = records.next()
+        {
             if record.kind == record_kind::SAMPLE {
                 to_come -= record.bytes.len();
             }
-            if !(is_old && is_passing(record.kind)) {
+            if let Some(threads) = &mut threads {
+                threads.observe(record);
+            }
+            if !is_passing(record) {
                 kept.extend_from_slice(record.bytes);
             }
         }
+        if let Some(threads) = &threads {
+            threads.describe(threads.newest(), &mut kept);
+        }
+        records.for_each(|record| kept.extend_from_slice(record.bytes));
         kept
     }
 }
 
-/// Whether later records make sense without one of this kind.
-fn is_passing(kind: u32) -> bool {
+/// Whether later records make sense without this one, given what each thread is doing.
+fn is_passing(record: RawRecord) -> bool {
     use record_kind::{LOST, SAMPLE, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE};
     matches!(
-        kind,
+        record.kind,
         SAMPLE | SWITCH | SWITCH_CPU_WIDE | LOST | THROTTLE | UNTHROTTLE
-    )
+    ) || ThreadState::of(record).is_some()
 }

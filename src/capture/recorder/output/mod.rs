@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
+use super::off_cpu::ThreadStates;
 use super::options::{Options, Switch};
 use super::{Error, Notify};
 use crate::format::{
@@ -310,16 +311,30 @@ impl Output {
             .map_or(1, |compression| compression.ratio.max(1).into())
     }
 
-    /// The flight recorder, if it should now be given the state with which to forget older records.
-    pub fn forgetful_flight(&mut self) -> Option<&mut Flight> {
-        self.flight
-            .as_mut()
-            .filter(|flight| flight.is_due_to_forget())
+    /// Whether the flight recorder should now be given the state with which to forget older records.
+    pub fn is_due_to_forget(&self) -> bool {
+        self.flight.as_ref().is_some_and(Flight::is_due_to_forget)
+    }
+
+    pub fn forget(&mut self, state: Vec<u8>) {
+        if let Some(flight) = &mut self.flight {
+            flight.forget(state);
+        }
+    }
+
+    /// The time of the last sample, if the limit on size has left out what came after.
+    pub fn end_at_limit(&self) -> Option<u64> {
+        let (_, last) = self.written.times.filter(|_| self.written.is_full)?;
+        Some(last)
+    }
+
+    pub fn is_first_file(&self) -> bool {
+        self.written.bytes == 0
     }
 
     /// Whether the output ends with every sample that was taken since the start.
     pub fn is_whole(&self) -> bool {
-        self.flight.is_none() && self.written.bytes == 0 && !self.written.is_full
+        self.flight.is_none() && self.is_first_file() && !self.written.is_full
     }
 
     /// Ends the present file with `closing` records, and goes on in a new one.
@@ -337,7 +352,9 @@ impl Output {
     }
 
     fn end_piece(&mut self, closing: &[u8]) -> io::Result<()> {
-        if let Some(records) = self.flight.as_mut().map(Flight::take) {
+        if let Some(flight) = &mut self.flight {
+            let threads = || ThreadStates::new(self.events.clone(), None);
+            let records = flight.take(self.options.off_cpu.then(threads));
             self.queue(&records)?;
         }
         self.pending.extend_from_slice(closing);
