@@ -41,10 +41,12 @@ impl CpuTime {
         for run in runs {
             running += length(span(run)) as f64;
             let is_counted = |mark: &&Mark| mark.period > 0 && rates[mark.event as usize] > 0.0;
-            let mut last = None;
+            let mut last: Option<&Mark> = None;
             for mark in run.iter().filter(is_counted) {
                 cycles += mark.period as f64;
-                if let Some(gap @ 1..) = last.replace(mark.time()).map(|last| mark.time() - last) {
+                // A period counts from the last sample of its own kind of core.
+                let previous = last.replace(mark).filter(|last| last.event == mark.event);
+                if let Some(gap @ 1..) = previous.map(|last| mark.time() - last.time()) {
                     seen[mark.event as usize].push(gap as f64 / mark.period as f64);
                 }
             }
