@@ -3,12 +3,16 @@
 //! Under `ulimit -v` that is an ordinary failure, which any allocation or new thread may meet.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::hint::black_box;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
+
+/// More than any command needs of the main thread's stack.
+const MAIN_STACK: usize = 1 << 20;
 
 /// Only our own `main` sets it: a program that uses the library is never ended.
 static IS_LIMITED: AtomicBool = AtomicBool::new(false);
@@ -85,6 +89,12 @@ pub fn adapt_to_limit() {
         return;
     }
     IS_LIMITED.store(true, Ordering::SeqCst);
+    // A stack that cannot grow is a segmentation fault. So see that there is room, and take it now.
+    drop(black_box(Vec::<u8>::with_capacity(2 * MAIN_STACK)));
+    let stack = getrlimit(Resource::Stack).current;
+    if stack.is_none_or(|limit| limit >= 2 * MAIN_STACK as u64) {
+        grow_stack();
+    }
     // glibc would reserve 64 MB of addresses for each thread.
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets one of the allocator's parameters.
@@ -97,6 +107,11 @@ pub fn adapt_to_limit() {
         exit_if_limit_was_hit(&io::Error::last_os_error());
         report(panic);
     }));
+}
+
+#[inline(never)]
+fn grow_stack() {
+    black_box(&mut [0u8; MAIN_STACK]);
 }
 
 /// For a failure to map memory that the caller would put down to something else.

@@ -92,7 +92,12 @@ impl Namer {
         occurrences: impl Iterator<Item = (u32, u64, Occurrence)>,
         now: u64,
     ) -> Vec<Note> {
-        self.gather(runtimes, false);
+        let occurrences: Vec<_> = occurrences.collect();
+        let actor = |(pid, _, occurrence): &(u32, u64, Occurrence)| match occurrence {
+            Occurrence::Fork { parent } => *parent,
+            _ => *pid,
+        };
+        self.gather(runtimes, &occurrences.iter().map(actor).collect(), false);
         for (pid, time, occurrence) in occurrences {
             self.advance(time);
             match occurrence {
@@ -129,8 +134,8 @@ impl Namer {
         notes
     }
 
-    fn gather(&mut self, runtimes: &Runtimes, last: bool) {
-        let findings = runtimes.take_findings(last);
+    fn gather(&mut self, runtimes: &Runtimes, active: &FxHashSet<u32>, last: bool) {
+        let findings = runtimes.take_findings(active, last);
         // Measured again each time, since the time of day may be set.
         let now = self.clock.and_then(clock::now);
         self.zero = now.map(|now| clock::since_epoch().saturating_sub(Duration::from_nanos(now)));
@@ -395,7 +400,7 @@ impl Namer {
 
     /// The notes with which a file ends. After the `last`, no sample comes.
     pub fn close(&mut self, runtimes: &Runtimes, last: bool) -> Vec<Note> {
-        self.gather(runtimes, last);
+        self.gather(runtimes, &self.living.keys().copied().collect(), last);
         self.advance_pending(if last { u64::MAX } else { self.now });
         let (mut notes, is_monotonic) = (Vec::new(), self.is_monotonic());
         for image in self.images.iter_mut().filter(|image| image.is_hit()) {

@@ -174,11 +174,16 @@ impl Runtimes {
         self.state().findings.dumps.push((pid, time, file));
     }
 
-    /// Reads every open map now, so that no line that was written by now is still to come.
-    pub fn take_findings(&self, last: bool) -> Findings {
+    /// Reads every open map now, and looks for those of the `active` processes, so that no line that
+    /// they have written is still to come.
+    pub fn take_findings(&self, active: &FxHashSet<u32>, last: bool) -> Findings {
         let state = &mut *self.state();
-        for followed in state.followed.values_mut() {
-            if last || followed.map.is_open() {
+        let wanted: FxHashSet<_> = active
+            .iter()
+            .filter_map(|pid| state.watched.get(pid))
+            .collect();
+        for (key, followed) in &mut state.followed {
+            if last || followed.map.is_open() || wanted.contains(key) {
                 followed.read(last, &mut state.findings);
             }
         }
