@@ -1,21 +1,23 @@
 //! Who was running, and what was mapped, at any moment.
 
+mod generated;
+mod view;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::{AddressSpace, Mapping};
-use super::history::{History, Moment, Span};
-use super::jit_images::Image;
+use super::history::{History, Moment};
 use super::objects::Objects;
 use crate::base::{Arch, CpuMode, Name, ObjectId, ObjectKey, ObjectKind};
 use crate::format::{Note, Record, SampleId, Task, is_jitdump};
+pub use view::View;
+use view::comm_or_default;
 
 /// An exec maps the program, its interpreter and the vdso, each in a few pieces at most.
 const MAPPINGS_IN_EXEC: u8 = 8;
-/// More than the data that lies between a kernel's text and its boot code.
-const BOOT_CODE_REACH: u64 = 64 << 20;
 
 /// What a side-band record does, in a form that can wait for its turn.
 #[derive(Clone, Debug)]
@@ -85,17 +87,6 @@ pub struct Timeline {
     cgroups: FxHashMap<u64, Name>,
     /// When the programs started that ran before this file of a longer recording.
     earlier_starts: FxHashMap<u32, u64>,
-}
-
-/// One thread's world for as long as it does not change.
-#[derive(Clone, Debug)]
-pub struct View<'a> {
-    pub pid: u32,
-    pub tid: u32,
-    span: Span,
-    comm: Option<&'a Name>,
-    process: Option<&'a Process>,
-    kernel: Option<&'a Kernel>,
 }
 
 impl Timeline {
@@ -298,52 +289,6 @@ impl Timeline {
         Some(self.objects.mapped_key(program).path.base_name())
     }
 
-    fn end_image(&mut self, pid: u32, moment: Moment) {
-        let id = (pid, self.started(pid));
-        if let Some(image) = self.objects.jit.get_mut(id) {
-            image.ended = Some(moment.time);
-        }
-    }
-
-    fn map_generated(&mut self, moment: Moment, pid: u32, addresses: Range<u64>, is_shared: bool) {
-        let id = (pid, self.started(pid));
-        let program = Name::from(self.program(pid).unwrap_or_default());
-        self.objects.jit.mark_writer(id);
-        let image = self.objects.jit.add(id);
-        image.program = program;
-        if is_shared && !image.shared.contains(&addresses) {
-            image.shared.push(addresses.clone());
-        }
-        let mapping = Mapping {
-            start: addresses.start,
-            end: addresses.end,
-            object: self.objects.generated_by(id),
-            bias: 0,
-        };
-        self.map(moment, pid, mapping);
-    }
-
-    /// Gives a new process's generated code an object of its own, since it now goes its own way.
-    fn inherit_generated_code(&mut self, child: &mut Process, task: Task) {
-        let (id, parent) = (
-            (task.pid, child.started),
-            (task.ppid, self.started(task.ppid)),
-        );
-        let inherited = self.objects.jit.add(parent);
-        *self.objects.jit.add(id) = Image {
-            program: inherited.program.clone(),
-            shared: inherited.shared.clone(),
-            parent: Some(parent),
-            ..Image::default()
-        };
-        let object = self.objects.generated_by(id);
-        for mapping in child.space.mappings() {
-            if let ObjectKind::Jit(_) = self.objects.kind(mapping.object) {
-                child.space.insert(Mapping { object, ..mapping });
-            }
-        }
-    }
-
     fn map(&mut self, moment: Moment, pid: u32, mapping: Mapping) {
         let started = self.started(pid);
         let history = self.processes.entry(pid).or_default();
@@ -521,60 +466,5 @@ impl Timeline {
         self.earlier_starts.retain(|pid, _| alive.contains(pid));
         self.command_lines.retain(|pid, _| alive.contains(pid));
         self.kernel.forget_before(moment);
-    }
-}
-
-impl<'a> View<'a> {
-    /// Whether this view is also the one for that thread and moment.
-    #[inline]
-    pub fn covers(&self, pid: u32, tid: u32, moment: Moment) -> bool {
-        self.tid == tid && self.pid == pid && self.span.contains(&moment)
-    }
-
-    pub fn comm(&self) -> Name {
-        comm_or_default(self.comm, self.tid)
-    }
-
-    /// The maps that hold the user frames of a sample taken in `mode`.
-    #[inline]
-    pub fn user_space(&self, mode: CpuMode) -> Option<&'a AddressSpace> {
-        let process = self.process?;
-        Some(match &process.before_exec {
-            // Until an exec has loaded, the user registers are still those of its caller.
-            Some((caller, _)) if mode == CpuMode::Kernel => caller,
-            _ => &process.space,
-        })
-    }
-
-    /// Like [`View::kernel_mapping`], for a return address. Boot code lies past the mapped text and
-    /// never runs again, but stays at the root of the idle thread's stacks.
-    #[inline]
-    pub fn kernel_caller_mapping(&self, address: u64) -> Option<Mapping> {
-        let in_boot_code = |image: &Mapping| {
-            address
-                .checked_sub(image.end)
-                .is_some_and(|past| past < BOOT_CODE_REACH)
-        };
-        self.kernel_mapping(address)
-            .or_else(|| self.kernel?.image.filter(in_boot_code))
-    }
-
-    /// The kernel, module or generated code at `address`.
-    #[inline]
-    pub fn kernel_mapping(&self, address: u64) -> Option<Mapping> {
-        let kernel = self.kernel?;
-        let extra = kernel
-            .extras
-            .find(address)
-            .filter(|extra| extra.object != Objects::UNKNOWN);
-        extra.or(kernel.image.filter(|image| image.contains(address)))
-    }
-}
-
-fn comm_or_default(comm: Option<&Name>, tid: u32) -> Name {
-    match (comm, tid) {
-        (Some(comm), _) => comm.clone(),
-        (None, 0) => "swapper".into(),
-        (None, tid) => format!(":{}", tid as i32).into(),
     }
 }
