@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::open_regular;
+use super::{open_regular, written_at};
 use crate::sys::clock;
 
 /// What is known of a process image. Times are since the epoch.
@@ -77,7 +77,7 @@ impl JitWriter {
 
 /// When a file was last written, since the epoch. File times come from a clock that lags.
 pub fn last_write(file: &Metadata) -> std::ops::Range<Duration> {
-    let stamp = Duration::new(file.mtime().max(0) as u64, file.mtime_nsec() as u32);
+    let stamp = written_at(file);
     let tick = clock::resolution(libc::CLOCK_REALTIME_COARSE).unwrap_or(0);
     let lag = match stamp.subsec_nanos() {
         // Some filesystems keep whole seconds.

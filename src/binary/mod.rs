@@ -30,4 +30,4 @@ pub(crate) use memo::Memo;
 pub(crate) use perf_map::{PerfMap, perf_map_lines};
 pub use store::{RecordingClock, Store, StoreOptions, Unavailable};
 pub(crate) use timeline::Timeline;
-pub(crate) use version::stamp_of;
+pub(crate) use version::{stamp_of, written_at};

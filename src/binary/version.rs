@@ -5,6 +5,7 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use sha2::{Digest as _, Sha256};
 
@@ -14,6 +15,11 @@ use crate::base::Digest;
 
 /// Stripping changes the ELF header, which may lie in the segment of the code.
 const HEADER_SIZE: u64 = 64;
+
+/// A file's modification time, since the epoch.
+pub fn written_at(file: &Metadata) -> Duration {
+    Duration::new(file.mtime().max(0) as u64, file.mtime_nsec() as u32)
+}
 
 /// A number that changes whenever a file is written or replaced. It leaves out the device, which
 /// each container of one image numbers differently.

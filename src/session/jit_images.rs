@@ -32,7 +32,7 @@ pub(super) struct JitImages {
     cached: FxHashMap<(u32, bool), (Name, Identity)>,
 }
 
-pub(super) fn map_path(pid: u32) -> Name {
+pub(crate) fn map_path(pid: u32) -> Name {
     format!("/tmp/perf-{pid}.map").into()
 }
 

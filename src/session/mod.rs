@@ -30,6 +30,7 @@ pub(crate) use advice::{Advice, Endings, NOTABLE_PERCENT, is_notable};
 pub use chunk::Chunk;
 pub use history::Moment;
 pub use items::{Hit, Item};
+pub(crate) use jit_images::map_path;
 pub use objects::Objects;
 pub use recording::{Damage, DamageKind, Recording, Tally};
 pub use timeline::{Change, Timeline, View};

@@ -1,7 +1,7 @@
 //! Finds perf map files and jitdumps.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::Store;
 use crate::base::{BuildId, JitFile, JitImage};
@@ -83,8 +83,7 @@ impl Store {
         if self.options.symfs.is_some() || file.identity.is_some() {
             return JitWriter::default();
         }
-        let since_epoch = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).ok();
-        let recorded = self.options.recorded_at.and_then(since_epoch);
+        let recorded = self.recorded_at();
         let clock = self.options.clock;
         let wall = |zero: Option<Duration>, time| zero?.checked_add(Duration::from_nanos(time?));
         let started = wall(clock.earliest_zero, file.started);

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub use jit_files::RecordingClock;
 
@@ -352,9 +352,14 @@ impl Store {
         self.precedes((metadata.ctime(), metadata.ctime_nsec()))
     }
 
+    /// When the recording was last written, since the epoch.
+    fn recorded_at(&self) -> Option<Duration> {
+        let at = self.options.recorded_at?;
+        at.duration_since(SystemTime::UNIX_EPOCH).ok()
+    }
+
     fn precedes(&self, changed: (i64, i64)) -> bool {
-        let since_epoch = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).ok();
-        let written = self.options.recorded_at.and_then(since_epoch);
+        let written = self.recorded_at();
         let recorded = written
             .into_iter()
             .chain(self.options.clock.last_sample)

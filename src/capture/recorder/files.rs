@@ -14,7 +14,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::MemfdFlags;
 
 use crate::base::{BuildId, Identity, Name, ObjectKey, ObjectKind, Version};
-use crate::binary::{Binary, EntryKind, Store, content_identity, kernel, open_regular, stamp_of};
+use crate::binary::{
+    Binary, EntryKind, Store, content_identity, kernel, open_regular, stamp_of, written_at,
+};
 use crate::format::FileId;
 use crate::session::Mapping;
 use crate::sys::clock;
@@ -367,10 +369,6 @@ fn versioned(id: BuildId, state: &Metadata) -> Identity {
 fn is_unwritten(file: &File, before: &Metadata) -> bool {
     file.metadata()
         .is_ok_and(|now| (now.len(), written_at(&now)) == (before.len(), written_at(before)))
-}
-
-fn written_at(state: &Metadata) -> Duration {
-    Duration::new(state.mtime().max(0) as u64, state.mtime_nsec() as u32)
 }
 
 fn changed_at(state: &Metadata) -> Duration {

@@ -133,7 +133,7 @@ fn work(
         .collect()
 }
 
-pub fn describe(error: &CacheError) -> String {
+fn describe(error: &CacheError) -> String {
     match error {
         CacheError::HiddenKernel => format!("Kernel samples will have no names: {error}."),
         _ => format!(

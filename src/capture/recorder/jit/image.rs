@@ -87,10 +87,6 @@ impl Image {
         }
     }
 
-    pub fn is_hit(&self) -> bool {
-        !self.hits.is_empty()
-    }
-
     /// Lines are about to come, and may be true already.
     pub fn expect<'a>(&mut self, lines: impl Iterator<Item = &'a Span>) {
         lines.for_each(|line| self.current.dispute(line));

@@ -403,7 +403,7 @@ impl Namer {
         self.gather(runtimes, &self.living.keys().copied().collect(), last);
         self.advance_pending(if last { u64::MAX } else { self.now });
         let (mut notes, is_monotonic) = (Vec::new(), self.is_monotonic());
-        for image in self.images.iter_mut().filter(|image| image.is_hit()) {
+        for image in &mut self.images {
             image.close(is_monotonic, &mut notes);
         }
         self.has_said_records_follow = false;

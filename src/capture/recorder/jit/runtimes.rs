@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::map_file::{Lines, MapFile, MapKey};
 use crate::capture::recorder::threads;
+use crate::session::map_path;
 use crate::sys::priority::favor_this_thread;
 use crate::sys::{clock, procfs};
 use crate::unwind;
@@ -151,7 +152,7 @@ impl Runtimes {
     /// A map that is there before a program runs is another's, to which this one may append.
     pub fn note_exec(&self, pid: u32, time: u64) {
         self.note_end(pid);
-        if std::fs::symlink_metadata(format!("/tmp/perf-{pid}.map")).is_ok() {
+        if map_path(pid).as_path().symlink_metadata().is_ok() {
             self.watch(pid, time);
         }
     }
