@@ -10,6 +10,7 @@ mod events;
 mod exports;
 mod faults;
 mod flamegraph;
+mod golden;
 mod jit;
 mod layering;
 mod names;
