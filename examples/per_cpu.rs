@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .iter()
         .zip(&counters.opened().events[0].instances)
     {
-        println!("CPU{cpu}: {}", instance.fd.read()?.value);
+        println!("CPU{cpu}: {}", instance.read()?.value);
     }
     Ok(())
 }

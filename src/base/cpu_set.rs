@@ -8,23 +8,28 @@ const CPU_LIMIT: u32 = 1 << 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CpuSet(Vec<u32>);
 
+/// Text that is not a list of CPUs.
 #[derive(Debug, thiserror::Error)]
 #[error("'{0}' is not a CPU or a range of CPUs below {CPU_LIMIT}; write a list such as 0-3,8")]
 pub struct CpuSetError(String);
 
 impl CpuSet {
+    /// Whether `cpu` is in the set.
     pub fn contains(&self, cpu: u32) -> bool {
         self.0.binary_search(&cpu).is_ok()
     }
 
+    /// The CPUs in rising order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = u32> + '_ {
         self.0.iter().copied()
     }
 
+    /// The number of CPUs.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
+    /// Whether there is none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

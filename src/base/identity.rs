@@ -20,6 +20,7 @@ impl BuildId {
         (bytes != [0; Self::MAX_LEN]).then_some(Self { bytes, len })
     }
 
+    /// Parses hexadecimal digits, as an id is displayed.
     pub fn from_hex(hex: &str) -> Option<Self> {
         let digit = |c: u8| char::from(c).to_digit(16);
         let bytes = hex.as_bytes().chunks(2).map(|pair| match *pair {
@@ -29,6 +30,7 @@ impl BuildId {
         Self::new(&bytes.collect::<Option<Vec<u8>>>()?)
     }
 
+    /// The id, without padding.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..usize::from(self.len)]
     }
@@ -58,9 +60,10 @@ impl fmt::Debug for BuildId {
     }
 }
 
-/// What a binary holds, in two parts, so that a stripped copy is seen to have the same code.
+/// Two hashes of a binary, one of its code and one of the whole file, so that a stripped copy is
+/// seen to have the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(pub BuildId);
+pub struct Digest(#[doc(hidden)] pub BuildId);
 
 impl Digest {
     const CODE_LEN: usize = 9;
@@ -81,11 +84,11 @@ impl Digest {
         Self(BuildId { bytes, len })
     }
 
-    pub fn has_symbols(self) -> bool {
+    pub(crate) fn has_symbols(self) -> bool {
         self.0.bytes[Self::CODE_LEN] == Self::WITH_SYMBOLS
     }
 
-    pub fn has_code_of(self, other: Self) -> bool {
+    pub(crate) fn has_code_of(self, other: Self) -> bool {
         self.0.bytes[..Self::CODE_LEN] == other.0.bytes[..Self::CODE_LEN]
     }
 
@@ -100,12 +103,13 @@ impl Digest {
 pub struct Version {
     /// A hash of the file's inode number, size and times, which can be had without reading it.
     pub stamp: u64,
+    /// The hash of its contents, once the recorder has read them.
     pub digest: Option<Digest>,
 }
 
 impl Version {
-    /// The id by which a note gives its digest.
-    pub fn stand_in(self) -> BuildId {
+    /// The id by which a later note in the recording refers to this file, to give its digest.
+    pub fn provisional_id(self) -> BuildId {
         let mut bytes = [0xff; BuildId::MAX_LEN];
         bytes[..8].copy_from_slice(&self.stamp.to_le_bytes());
         let len = BuildId::MAX_LEN as u8;
@@ -147,6 +151,7 @@ impl Identity {
         id
     }
 
+    /// The GNU build-id, if the file has one.
     pub fn build_id(self) -> Option<BuildId> {
         match self {
             Self::BuildId(id) | Self::Versioned(id, _) => Some(id),
@@ -154,6 +159,7 @@ impl Identity {
         }
     }
 
+    /// Which of the files with that build-id it is, if that is known.
     pub fn version(self) -> Option<Version> {
         match self {
             Self::Versioned(_, version) => Some(version),
@@ -161,7 +167,7 @@ impl Identity {
         }
     }
 
-    /// This identity, once the hash is known for which [`Identity::stand_in`] stood.
+    /// This identity with the file's real hash, in place of its [`Identity::provisional_id`].
     pub fn with_hash(self, hash: BuildId) -> Self {
         match self {
             Self::Versioned(id, version) => {
@@ -173,8 +179,9 @@ impl Identity {
         }
     }
 
-    /// The id that a mapping has until its file is hashed.
-    pub fn stand_in(self) -> BuildId {
-        self.version().map_or(self.id(), Version::stand_in)
+    /// The id that a mapping has until its file is hashed, which the recorder does only once a
+    /// sample hits it.
+    pub fn provisional_id(self) -> BuildId {
+        self.version().map_or(self.id(), Version::provisional_id)
     }
 }

@@ -1,4 +1,4 @@
-//! Where the names of one process image's generated code are.
+//! Where to find the names of the code that one process generated at run time.
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;

@@ -1,9 +1,12 @@
 //! The vocabulary that every other layer shares.
 
+#![warn(missing_docs)]
+
 mod arch;
 mod cpu_set;
 mod hex;
 mod identity;
+#[doc(hidden)]
 mod jit_image;
 mod mode;
 mod name;
@@ -18,6 +21,7 @@ pub use arch::Arch;
 pub use cpu_set::{CpuSet, CpuSetError};
 pub(crate) use hex::hex_digits;
 pub use identity::{BuildId, Digest, Identity, Version};
+#[doc(hidden)]
 pub use jit_image::{JitFile, JitImage, JitRecords};
 pub use mode::CpuMode;
 pub(crate) use name::write_escaped;
@@ -32,7 +36,7 @@ macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
+        pub struct $name(#[doc(hidden)] pub u32);
 
         impl $name {
             /// The position in the table.

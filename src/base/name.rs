@@ -10,10 +10,12 @@ use std::sync::Arc;
 pub struct Name(Arc<[u8]>);
 
 impl Name {
+    /// The bytes, unescaped.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
+    /// The bytes as a path.
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }
@@ -24,7 +26,7 @@ impl Name {
     }
 
     /// The first eight bytes as a number, which orders names as far as it tells them apart.
-    pub fn prefix(&self) -> u64 {
+    pub(crate) fn prefix(&self) -> u64 {
         u64::from_be_bytes(std::array::from_fn(|index| {
             self.0.get(index).copied().unwrap_or(0)
         }))

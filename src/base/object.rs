@@ -10,7 +10,9 @@ handle! {
 pub struct ObjectKey {
     /// A path as the process saw it, or a name such as `[kernel.kallsyms]` or `[vdso]`.
     pub path: Name,
+    /// What proves that a file is the one that ran, if the recording says.
     pub identity: Option<Identity>,
+    /// What it is.
     pub kind: ObjectKind,
 }
 
@@ -29,18 +31,27 @@ pub enum ObjectKind {
         /// A symbol and its run-time address, by which symbol tables are relocated.
         anchor: Option<(Name, u64)>,
     },
-    /// A kernel module loaded at `start`. Offsets are run-time addresses.
-    Module { start: u64 },
+    /// A kernel module. Offsets are run-time addresses.
+    Module {
+        /// Where it was loaded.
+        start: u64,
+    },
     /// One function that the kernel generated and named `path`, such as a BPF program.
     /// Offsets are run-time addresses.
-    Generated { start: u64, len: u64 },
+    Generated {
+        /// Its address.
+        start: u64,
+        /// Its size in bytes.
+        len: u64,
+    },
     /// The anonymous executable memory of one process image. Offsets are run-time addresses.
-    Jit(Box<JitImage>),
+    Jit(#[doc(hidden)] Box<JitImage>),
     /// Memory with no code that can be named, or no mapping at all. Offsets are run-time addresses.
     Unknown,
 }
 
 impl ObjectKey {
+    /// Whether it runs in the kernel.
     pub fn is_kernel_side(&self) -> bool {
         use ObjectKind::{Generated, Kernel, Module};
         matches!(self.kind, Kernel { .. } | Module { .. } | Generated { .. })

@@ -84,7 +84,7 @@ fn by_build_id(id: &[u8]) -> Option<PathBuf> {
 }
 
 impl Store {
-    /// The richest file that matches the object, if it has more than [`Store::open`]'s.
+    /// The object's file with the most debug information, if that is more than the binary has.
     /// Its addresses are the binary's, but its file offsets mean nothing.
     pub fn debug_file(&self, key: &ObjectKey) -> Option<Arc<Binary>> {
         let find = || match self.open(key) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::kallsyms::leading_hex;
-use super::{Contents, Timeline};
+use super::{Contents, RangeIndex};
 
 /// Each line's addresses, and where its name is in `text`. Lines of another form are skipped.
 pub(crate) fn perf_map_lines(text: &[u8]) -> impl Iterator<Item = (Range<u64>, Range<usize>)> {
@@ -25,23 +25,19 @@ pub(crate) fn perf_map_lines(text: &[u8]) -> impl Iterator<Item = (Range<u64>, R
 pub(crate) struct PerfMap {
     text: Contents,
     lines: Vec<(Range<u64>, Range<usize>)>,
-    timeline: Timeline,
+    index: RangeIndex,
 }
 
 impl PerfMap {
     pub fn parse(text: Contents) -> Self {
         let lines: Vec<_> = perf_map_lines(&text).collect();
-        let timeline = Timeline::new(lines.iter().map(|(range, _)| range.clone()));
-        Self {
-            text,
-            lines,
-            timeline,
-        }
+        let index = RangeIndex::new(lines.iter().map(|(range, _)| range.clone()));
+        Self { text, lines, index }
     }
 
     /// The addresses and name of every line that covers `address`.
     pub fn covering(&self, address: u64) -> impl Iterator<Item = (Range<u64>, &[u8])> {
-        self.timeline.all(address).map(|number| {
+        self.index.all(address).map(|number| {
             let (range, name) = &self.lines[number];
             (range.clone(), &self.text[name.clone()])
         })
@@ -49,6 +45,6 @@ impl PerfMap {
 
     /// Addresses that get the same number are covered by the same lines.
     pub fn span_of(&self, address: u64) -> usize {
-        self.timeline.span_of(address)
+        self.index.span_of(address)
     }
 }

@@ -11,13 +11,12 @@ use std::time::Duration;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::Global;
 use super::status::{Status, notice};
+use super::{Global, progress};
 use crate::base::{CpuSet, Name};
 use crate::binary::StoreOptions;
 use crate::profile::{Profile, Query, Reader, ReaderOptions, SampleFilter, TimeRanges};
 use crate::session::{Recording, Session};
-use crate::sys::progress;
 
 /// Work that ends sooner shows no progress bar.
 const PROGRESS_DELAY: Duration = Duration::from_millis(400);

@@ -21,6 +21,7 @@ mod export;
 mod flamegraph;
 mod list;
 mod profile;
+mod progress;
 mod record;
 mod report;
 mod script;
@@ -103,6 +104,7 @@ pub fn main() -> ExitCode {
         command,
     } = repeats::parse();
     let global = &Global { buildid_dir };
+    crate::binary::Debuginfod::show_on(&progress::Downloads);
     status::conclude(match command {
         Command::Profile(args) => profile::run(*args, global),
         Command::Record(args) => record::run(*args, global),

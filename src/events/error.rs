@@ -8,40 +8,52 @@ use crate::base::{CpuSet, escape};
 /// Why events could not be selected or opened.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's doc names its fields")]
 pub enum Error {
+    /// A mistake in an event string.
     #[error(transparent)]
     Selector(#[from] SelectorError),
+    /// Options that do not go together.
     #[error("{0}")]
     Misuse(String),
+    /// A tracepoint was named, but tracefs is not mounted.
     #[error(
         "tracepoints need tracefs, which is not mounted; \
          run as root with CAP_SYS_ADMIN, or have root run: \
          mount -t tracefs nodev /sys/kernel/tracing"
     )]
     TracefsUnmounted,
+    /// A tracepoint was named, but this user cannot read tracefs.
     #[error(
         "this user cannot read tracefs; run as root, or have root run: \
          mount -o remount,mode=755 /sys/kernel/tracing"
     )]
     TracefsDenied,
+    /// The target names a `cpu` that is not among those `online`.
     #[error("CPU {cpu} is offline or absent; the online CPUs are {online}")]
     OfflineCpu { cpu: u32, online: CpuSet },
+    /// The target names a task that is not running.
     #[error("{0} is not running")]
     NoSuchTask(String),
+    /// The cgroup of this `name` cannot be opened.
     #[error("cannot open the cgroup '{name}': {cause}; name it by its path from the cgroup root")]
     Cgroup { name: String, cause: io::Error },
+    /// More file descriptors are `needed` than the `limit` allows.
     #[error(
         "these events need {needed} file descriptors, but the limit is {limit}; \
          raise it with `ulimit -n`, or choose fewer events, threads or CPUs"
     )]
     TooManyFds { needed: u64, limit: u64 },
+    /// A `member` opens alone, but not in the group of `leader`.
     #[error(
         "the group led by {leader} cannot be opened: {member} does not fit with the events before \
          it; split the group, or add :W to let its members take turns"
     )]
     GroupMisfit { leader: String, member: String },
+    /// The kernel refused an `event`. The `reason` includes a remedy.
     #[error("cannot open {event}: {reason}")]
     Refused { event: String, reason: String },
+    /// The kernel refused a tracepoint's `filter`.
     #[error(
         "the kernel refused the filter \"{filter}\" for {event} ({cause}); \
          check the operators and the field names, which `reperf list --details {event}` shows"
@@ -51,6 +63,7 @@ pub enum Error {
         filter: String,
         cause: io::Error,
     },
+    /// Any other failure of a system call.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -58,9 +71,11 @@ pub enum Error {
 /// A mistake at one place in an event string.
 #[derive(Debug, thiserror::Error)]
 pub struct SelectorError {
+    /// The whole string.
     pub text: String,
     /// The byte offset in `text`.
     pub at: usize,
+    /// What is wrong there.
     pub message: String,
 }
 
@@ -78,7 +93,7 @@ impl fmt::Display for SelectorError {
     }
 }
 
-/// A piece of an event string, which knows its place for the sake of errors.
+/// A piece of an event string, with its offset, for error messages.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Word<'a> {
     pub whole: &'a str,

@@ -4,23 +4,32 @@ use crate::format::{Attr, Flag, event_kind};
 use super::generic::{self, software};
 use super::leaders::Helper;
 
-/// One event to open.
+/// One event to open, as resolved for this machine.
+///
+/// It holds the attr that goes to the kernel, and what an attr cannot say: its name, its group, the
+/// CPUs on which it exists and the unit of its count. A [`Selection`](super::Selection) makes these
+/// from perf's event syntax, and a caller may change them before they are opened.
 #[derive(Clone, Debug)]
 pub struct Event {
     /// As perf would print it.
     pub name: String,
+    /// What the kernel is given.
     pub attr: Attr,
+    #[doc(hidden)]
     pub terms: Terms,
+    /// Its place in a group.
     pub role: Role,
-    pub source: Source,
+    pub(crate) source: Source,
+    /// The CPUs on which it exists.
     pub cpus: Cpus,
-    pub tracepoint: Option<Tracepoint>,
+    pub(crate) tracepoint: Option<Tracepoint>,
     /// An expression over a tracepoint's fields, which the kernel applies.
     pub filter: Option<String>,
     /// A path from the cgroup root.
     pub cgroup: Option<String>,
     /// Multiplies a count to give it in `unit`.
     pub scale: f64,
+    /// As in `msec`; empty for a plain count.
     pub unit: String,
     /// The value is a level, not a running total.
     pub snapshot: bool,
@@ -44,6 +53,7 @@ pub struct Event {
 
 /// What `event/term=value/` asks of a sampler, in place of the command's own options.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Terms {
     pub rate: Option<Rate>,
     /// `fp`, `dwarf`, `lbr` or `no`.
@@ -56,6 +66,7 @@ pub struct Terms {
     pub branch_type: Option<String>,
 }
 
+/// How often to sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
     /// One sample in this many events.
@@ -67,19 +78,23 @@ pub enum Rate {
 /// An event's place in a group. Members follow their leader in a selection.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Role {
+    /// It is in no group.
     #[default]
     Alone,
+    /// The first of a group, whose events are counted together.
     Leader {
+        /// What the user called the group.
         name: Option<String>,
         /// If the group does not work, its events are opened singly.
         weak: bool,
     },
+    /// It belongs to the nearest leader before it.
     Member,
 }
 
 /// Where counts come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Source {
+pub(crate) enum Source {
     #[default]
     Kernel,
     /// `stat` measures it by itself.
@@ -89,7 +104,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clock {
+pub(crate) enum Clock {
     Elapsed,
     User,
     System,
@@ -98,6 +113,7 @@ pub enum Clock {
 /// The CPUs on which an event exists.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Cpus {
+    /// Every CPU.
     #[default]
     All,
     /// One kind of core in a hybrid CPU.
@@ -107,7 +123,7 @@ pub enum Cpus {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tracepoint {
+pub(crate) struct Tracepoint {
     pub system: String,
     pub name: String,
 }

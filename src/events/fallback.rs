@@ -38,7 +38,7 @@ const FEATURES: &[Feature] = &[
         remove: |attr| { attr.set(Flag::Ksymbol, false); attr.set(Flag::BpfEvent, false) } },
 ];
 
-/// An event with something given up, to be tried next.
+/// The form of an event to try next, with the features removed so far.
 #[derive(Clone)]
 pub struct Attempt {
     pub event: Event,

@@ -25,7 +25,7 @@ const OTHER_FDS: u64 = 32;
 pub type Syscall<'a> =
     &'a dyn Fn(&Attr, Subject, Option<u32>, Option<&EventFd>) -> io::Result<EventFd>;
 
-type Place = (Option<Thread>, Option<u32>);
+type ThreadAndCpu = (Option<Thread>, Option<u32>);
 
 pub struct Kernel<'a> {
     target: &'a Target,
@@ -60,7 +60,7 @@ impl<'a> Kernel<'a> {
     }
 
     /// Sorted, so that a member finds its leader's instance by search.
-    pub fn places(&self, event: &Event) -> Vec<Place> {
+    pub fn places(&self, event: &Event) -> Vec<ThreadAndCpu> {
         let Target {
             cpus,
             online,
@@ -213,7 +213,7 @@ impl<'a> Kernel<'a> {
     }
 }
 
-fn instance_at(event: &OpenEvent, place: Place) -> Option<&EventFd> {
+fn instance_at(event: &OpenEvent, place: ThreadAndCpu) -> Option<&EventFd> {
     let instances = &event.instances;
     let found = instances.binary_search_by_key(&place, |instance| (instance.thread, instance.cpu));
     Some(&instances[found.ok()?].fd)

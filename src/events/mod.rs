@@ -3,6 +3,8 @@
 //! A [`Selection`] holds events written in perf's grammar, a [`Target`] holds CPUs and threads, and
 //! [`open`] joins the two.
 
+#![warn(missing_docs)]
+
 pub(crate) mod catalog;
 mod error;
 mod event;
@@ -32,7 +34,8 @@ mod trial;
 mod vendor;
 
 pub use error::{Error, SelectorError};
-pub use event::{Clock, Cpus, Event, Rate, Role, Source, Terms, Tracepoint};
+pub(crate) use event::{Clock, Source};
+pub use event::{Cpus, Event, Rate, Role};
 pub use generic::attr_name;
 pub(crate) use name::{EventName, is_core_pmu};
 pub use open::{Purpose, descriptors, open};

@@ -16,6 +16,7 @@ use super::selection::Selection;
 use super::target::Target;
 use super::{extended_type, leaders, trial, vendor};
 
+/// What events are opened for, which decides how [`open`] treats a missing one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Reads totals. An event that the machine lacks stays in the list, with no instances.

@@ -21,6 +21,7 @@ pub struct Opened {
     pub details: Vec<String>,
 }
 
+/// One event of [`Opened`], with its file descriptors.
 #[derive(Debug)]
 pub struct OpenEvent {
     /// With the attr, name and role that it was opened with.
@@ -32,11 +33,21 @@ pub struct OpenEvent {
 /// An event on one CPU, one thread, or one thread while on one CPU.
 #[derive(Debug)]
 pub struct Instance {
+    /// `None` if it follows its thread to every CPU.
     pub cpu: Option<u32>,
+    /// `None` if it counts all that runs on its CPU.
     pub thread: Option<Thread>,
+    #[doc(hidden)]
     pub fd: EventFd,
     /// What its records carry.
     pub id: u64,
+}
+
+impl Instance {
+    /// Its count so far.
+    pub fn read(&self) -> io::Result<Reading> {
+        self.fd.read()
+    }
 }
 
 impl Opened {
@@ -47,10 +58,12 @@ impl Opened {
         ready.try_for_each(OpenEvent::enable)
     }
 
+    /// Starts or resumes all events.
     pub fn enable(&self) -> io::Result<()> {
         self.events.iter().try_for_each(OpenEvent::enable)
     }
 
+    /// Pauses all events.
     pub fn disable(&self) -> io::Result<()> {
         self.events.iter().try_for_each(OpenEvent::disable)
     }
@@ -107,7 +120,7 @@ impl OpenEvent {
         let is_same_thread =
             |a: &Instance, b: &Instance| a.thread.is_some() && a.thread == b.thread;
         for instances in self.instances.chunk_by(is_same_thread) {
-            let readings = instances.iter().map(|instance| instance.fd.read());
+            let readings = instances.iter().map(Instance::read);
             total += Reading::across_cpus(readings.collect::<io::Result<Vec<_>>>()?);
         }
         Ok(total)

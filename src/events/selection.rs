@@ -16,6 +16,7 @@ use super::{modifiers, vendor};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
+    /// In the order in which they were written.
     pub events: Vec<Event>,
     /// Where the events of the latest [`Selection::add`] begin.
     latest: usize,
@@ -35,17 +36,20 @@ impl Selection {
     }
 
     /// Cycles, as precisely as they can be sampled. Opening falls back to `cpu-clock`.
+    #[doc(hidden)]
     pub fn default_sampling(sysfs: &Sysfs) -> Self {
         Self::of_generic(&["cycles:P"], sysfs)
     }
 
     /// Like [`Selection::default_sampling`], for stacks that are unwound. A precise sample's stack is
     /// from a later instant than its instruction.
+    #[doc(hidden)]
     pub fn default_for_unwinding(sysfs: &Sysfs) -> Self {
         Self::of_generic(&["cycles"], sysfs)
     }
 
     /// What is sampled beside waits, whose periods must be time as theirs are.
+    #[doc(hidden)]
     pub fn default_timing(sysfs: &Sysfs) -> Self {
         Self::of_generic(&["cpu-clock"], sysfs)
     }
@@ -59,6 +63,7 @@ impl Selection {
     }
 
     /// Appends the events of one `-e` option.
+    #[doc(hidden)]
     pub fn add(&mut self, text: &str, sysfs: &Sysfs) -> Result<(), Error> {
         let resolver = Resolver::new(sysfs);
         let (mut events, mut absent) = (Vec::new(), Vec::new());
@@ -79,7 +84,7 @@ impl Selection {
         Ok(())
     }
 
-    /// Makes the tracepoints of the latest [`Selection::add`] fire only where `filter` holds.
+    /// Makes the tracepoints that were added last fire only where `filter` holds.
     pub fn filter_latest(&mut self, filter: &str) -> Result<(), Error> {
         let latest = self.events.iter_mut().skip(self.latest);
         let mut tracepoints = latest
@@ -145,8 +150,8 @@ fn expand<'a>(
         let resolved = resolver.resolve(selector)?;
         weak |= resolved.modifiers.contains('W');
         let letters = format!("{}{shared}", resolved.modifiers);
-        let is_news = |c: &char| "ukhGHpP".contains(*c) && !resolved.modifiers.contains(*c);
-        let news: String = shared.chars().filter(is_news).collect();
+        let is_added = |c: &char| "ukhGHpP".contains(*c) && !resolved.modifiers.contains(*c);
+        let added: String = shared.chars().filter(is_added).collect();
         let is_spread = resolved.events.len() > 1;
         for (index, mut event) in resolved.events.into_iter().enumerate() {
             // Each tracepoint that a glob matches is an event of its own.
@@ -158,8 +163,8 @@ fn expand<'a>(
                 .iter()
                 .flatten()
                 .any(|t| t.key.text == "name");
-            if !news.is_empty() && !has_own_name {
-                event.append_modifiers(&news);
+            if !added.is_empty() && !has_own_name {
+                event.append_modifiers(&added);
             }
             lacking.extend((event.source == Source::Absent).then_some(selector.parts[0]));
             if is_spread && event.pmu.is_some() && !spread_over.contains(&event.pmu) {

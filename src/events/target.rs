@@ -6,6 +6,7 @@ use crate::sys::sysfs::Sysfs;
 
 use super::error::Error;
 
+/// The tasks to watch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Tasks {
     /// Whatever runs on the target's CPUs.
@@ -16,6 +17,7 @@ pub enum Tasks {
     Child(u32),
     /// Every thread of these processes.
     Processes(Vec<u32>),
+    /// These threads, by tid.
     Threads(Vec<u32>),
     /// Every thread that runs as this uid.
     User(u32),
@@ -23,15 +25,19 @@ pub enum Tasks {
     EachThread,
 }
 
+/// One thread of a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Thread {
+    /// Its process.
     pub pid: u32,
+    /// Its own id.
     pub tid: u32,
 }
 
 /// The CPU map and the thread map on which events are opened.
 #[derive(Clone, Debug)]
 pub struct Target {
+    /// What `threads` was listed from.
     pub tasks: Tasks,
     /// All are online.
     pub cpus: CpuSet,
@@ -66,6 +72,7 @@ impl Target {
         })
     }
 
+    /// Whether `cpus` is all that are online.
     pub fn is_on_all_cpus(&self) -> bool {
         self.cpus == self.online
     }

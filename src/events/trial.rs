@@ -14,7 +14,7 @@ use super::event::{Cpus, Event};
 use super::kernel::Syscall;
 use super::opened::OpenEvent;
 
-const PATIENCE: Duration = Duration::from_millis(50);
+const TRIAL_TIME: Duration = Duration::from_millis(50);
 
 /// False only if the trial shows that the group gets no counters.
 pub fn can_schedule(group: &[OpenEvent], syscall: Syscall) -> bool {
@@ -42,9 +42,9 @@ pub fn can_schedule(group: &[OpenEvent], syscall: Syscall) -> bool {
     let Some(leader) = copies.first().filter(|leader| leader.enable().is_ok()) else {
         return true;
     };
-    let deadline = Instant::now() + 20 * PATIENCE;
+    let deadline = Instant::now() + 20 * TRIAL_TIME;
     while let Ok(reading) = leader.read() {
-        let waited = Duration::from_nanos(reading.enabled) > PATIENCE;
+        let waited = Duration::from_nanos(reading.enabled) > TRIAL_TIME;
         if reading.running > 0 || waited || Instant::now() > deadline {
             return reading.running > 0;
         }

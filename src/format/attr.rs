@@ -2,83 +2,54 @@
 
 use super::bytes::{Endian, Reader, Writer};
 
-/// The bits of [`Attr::sample_type`].
-pub mod sample_bit {
-    pub const IP: u64 = 1 << 0;
-    pub const TID: u64 = 1 << 1;
-    pub const TIME: u64 = 1 << 2;
-    pub const ADDR: u64 = 1 << 3;
-    pub const READ: u64 = 1 << 4;
-    pub const CALLCHAIN: u64 = 1 << 5;
-    pub const ID: u64 = 1 << 6;
-    pub const CPU: u64 = 1 << 7;
-    pub const PERIOD: u64 = 1 << 8;
-    pub const STREAM_ID: u64 = 1 << 9;
-    pub const RAW: u64 = 1 << 10;
-    pub const BRANCH_STACK: u64 = 1 << 11;
-    pub const REGS_USER: u64 = 1 << 12;
-    pub const STACK_USER: u64 = 1 << 13;
-    pub const WEIGHT: u64 = 1 << 14;
-    pub const DATA_SRC: u64 = 1 << 15;
-    pub const IDENTIFIER: u64 = 1 << 16;
-    pub const TRANSACTION: u64 = 1 << 17;
-    pub const REGS_INTR: u64 = 1 << 18;
-    pub const PHYS_ADDR: u64 = 1 << 19;
-    pub const AUX: u64 = 1 << 20;
-    pub const CGROUP: u64 = 1 << 21;
-    pub const DATA_PAGE_SIZE: u64 = 1 << 22;
-    pub const CODE_PAGE_SIZE: u64 = 1 << 23;
-    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+/// Declares a module of the kernel's constants, each with its name in `perf_event.h` as its doc.
+macro_rules! constants {
+    ($doc:literal $module:ident: $int:ty, $prefix:literal, $($name:ident = $value:expr,)*) => {
+        #[doc = $doc]
+        pub mod $module {
+            $(#[doc = concat!("`", $prefix, stringify!($name), "`")] pub const $name: $int = $value;)*
+        }
+    };
 }
 
-/// The bits of [`Attr::read_format`].
-pub mod read_bit {
-    pub const TIME_ENABLED: u64 = 1 << 0;
-    pub const TIME_RUNNING: u64 = 1 << 1;
-    pub const ID: u64 = 1 << 2;
-    pub const GROUP: u64 = 1 << 3;
-    pub const LOST: u64 = 1 << 4;
+constants! {
+    "The bits of [`Attr::sample_type`]."
+    sample_bit: u64, "PERF_SAMPLE_",
+    IP = 1 << 0, TID = 1 << 1, TIME = 1 << 2, ADDR = 1 << 3, READ = 1 << 4, CALLCHAIN = 1 << 5,
+    ID = 1 << 6, CPU = 1 << 7, PERIOD = 1 << 8, STREAM_ID = 1 << 9, RAW = 1 << 10,
+    BRANCH_STACK = 1 << 11, REGS_USER = 1 << 12, STACK_USER = 1 << 13, WEIGHT = 1 << 14,
+    DATA_SRC = 1 << 15, IDENTIFIER = 1 << 16, TRANSACTION = 1 << 17, REGS_INTR = 1 << 18,
+    PHYS_ADDR = 1 << 19, AUX = 1 << 20, CGROUP = 1 << 21, DATA_PAGE_SIZE = 1 << 22,
+    CODE_PAGE_SIZE = 1 << 23, WEIGHT_STRUCT = 1 << 24,
 }
 
-/// The bits of [`Attr::branch_sample_type`].
-pub mod branch_bit {
-    pub const USER: u64 = 1 << 0;
-    pub const KERNEL: u64 = 1 << 1;
-    pub const HV: u64 = 1 << 2;
-    pub const ANY: u64 = 1 << 3;
-    pub const ANY_CALL: u64 = 1 << 4;
-    pub const ANY_RETURN: u64 = 1 << 5;
-    pub const IND_CALL: u64 = 1 << 6;
-    pub const ABORT_TX: u64 = 1 << 7;
-    pub const IN_TX: u64 = 1 << 8;
-    pub const NO_TX: u64 = 1 << 9;
-    pub const COND: u64 = 1 << 10;
-    pub const CALL_STACK: u64 = 1 << 11;
-    pub const IND_JUMP: u64 = 1 << 12;
-    pub const CALL: u64 = 1 << 13;
-    pub const NO_FLAGS: u64 = 1 << 14;
-    pub const NO_CYCLES: u64 = 1 << 15;
-    pub const TYPE_SAVE: u64 = 1 << 16;
-    pub const HW_INDEX: u64 = 1 << 17;
-    pub const PRIV_SAVE: u64 = 1 << 18;
-    pub const COUNTERS: u64 = 1 << 19;
+constants! {
+    "The bits of [`Attr::read_format`]."
+    read_bit: u64, "PERF_FORMAT_",
+    TIME_ENABLED = 1 << 0, TIME_RUNNING = 1 << 1, ID = 1 << 2, GROUP = 1 << 3, LOST = 1 << 4,
 }
 
-/// The fixed values of [`Attr::kind`]; other PMUs give theirs in sysfs.
-pub mod event_kind {
-    pub const HARDWARE: u32 = 0;
-    pub const SOFTWARE: u32 = 1;
-    pub const TRACEPOINT: u32 = 2;
-    pub const HW_CACHE: u32 = 3;
-    pub const RAW: u32 = 4;
-    pub const BREAKPOINT: u32 = 5;
+constants! {
+    "The bits of [`Attr::branch_sample_type`]."
+    branch_bit: u64, "PERF_SAMPLE_BRANCH_",
+    USER = 1 << 0, KERNEL = 1 << 1, HV = 1 << 2, ANY = 1 << 3, ANY_CALL = 1 << 4,
+    ANY_RETURN = 1 << 5, IND_CALL = 1 << 6, ABORT_TX = 1 << 7, IN_TX = 1 << 8, NO_TX = 1 << 9,
+    COND = 1 << 10, CALL_STACK = 1 << 11, IND_JUMP = 1 << 12, CALL = 1 << 13, NO_FLAGS = 1 << 14,
+    NO_CYCLES = 1 << 15, TYPE_SAVE = 1 << 16, HW_INDEX = 1 << 17, PRIV_SAVE = 1 << 18,
+    COUNTERS = 1 << 19,
+}
+
+constants! {
+    "The fixed values of [`Attr::kind`]; other PMUs give theirs in sysfs."
+    event_kind: u32, "PERF_TYPE_",
+    HARDWARE = 0, SOFTWARE = 1, TRACEPOINT = 2, HW_CACHE = 3, RAW = 4, BREAKPOINT = 5,
 }
 
 macro_rules! flags {
     ($($flag:ident $name:literal = $bit:literal,)*) => {
         /// A one-bit field of an attr.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Flag { $($flag = $bit,)* }
+        pub enum Flag { $(#[doc = concat!("`", $name, "`")] $flag = $bit,)* }
 
         impl Flag {
             /// Every flag with the kernel's name for it, in bit order.
@@ -88,77 +59,71 @@ macro_rules! flags {
 }
 
 flags! {
-    Disabled "disabled" = 0,
-    Inherit "inherit" = 1,
-    Pinned "pinned" = 2,
-    Exclusive "exclusive" = 3,
-    ExcludeUser "exclude_user" = 4,
-    ExcludeKernel "exclude_kernel" = 5,
-    ExcludeHv "exclude_hv" = 6,
-    ExcludeIdle "exclude_idle" = 7,
-    Mmap "mmap" = 8,
-    Comm "comm" = 9,
-    Freq "freq" = 10,
-    InheritStat "inherit_stat" = 11,
-    EnableOnExec "enable_on_exec" = 12,
-    Task "task" = 13,
-    Watermark "watermark" = 14,
-    MmapData "mmap_data" = 17,
-    SampleIdAll "sample_id_all" = 18,
-    ExcludeHost "exclude_host" = 19,
-    ExcludeGuest "exclude_guest" = 20,
+    Disabled "disabled" = 0, Inherit "inherit" = 1, Pinned "pinned" = 2, Exclusive "exclusive" = 3,
+    ExcludeUser "exclude_user" = 4, ExcludeKernel "exclude_kernel" = 5, ExcludeHv "exclude_hv" = 6,
+    ExcludeIdle "exclude_idle" = 7, Mmap "mmap" = 8, Comm "comm" = 9, Freq "freq" = 10,
+    InheritStat "inherit_stat" = 11, EnableOnExec "enable_on_exec" = 12, Task "task" = 13,
+    Watermark "watermark" = 14, MmapData "mmap_data" = 17, SampleIdAll "sample_id_all" = 18,
+    ExcludeHost "exclude_host" = 19, ExcludeGuest "exclude_guest" = 20,
     ExcludeCallchainKernel "exclude_callchain_kernel" = 21,
-    ExcludeCallchainUser "exclude_callchain_user" = 22,
-    Mmap2 "mmap2" = 23,
-    CommExec "comm_exec" = 24,
-    UseClockid "use_clockid" = 25,
-    ContextSwitch "context_switch" = 26,
-    WriteBackward "write_backward" = 27,
-    Namespaces "namespaces" = 28,
-    Ksymbol "ksymbol" = 29,
-    BpfEvent "bpf_event" = 30,
-    AuxOutput "aux_output" = 31,
-    Cgroup "cgroup" = 32,
-    TextPoke "text_poke" = 33,
-    BuildId "build_id" = 34,
-    InheritThread "inherit_thread" = 35,
-    RemoveOnExec "remove_on_exec" = 36,
-    Sigtrap "sigtrap" = 37,
-    DeferCallchain "defer_callchain" = 38,
-    DeferOutput "defer_output" = 39,
+    ExcludeCallchainUser "exclude_callchain_user" = 22, Mmap2 "mmap2" = 23,
+    CommExec "comm_exec" = 24, UseClockid "use_clockid" = 25, ContextSwitch "context_switch" = 26,
+    WriteBackward "write_backward" = 27, Namespaces "namespaces" = 28, Ksymbol "ksymbol" = 29,
+    BpfEvent "bpf_event" = 30, AuxOutput "aux_output" = 31, Cgroup "cgroup" = 32,
+    TextPoke "text_poke" = 33, BuildId "build_id" = 34, InheritThread "inherit_thread" = 35,
+    RemoveOnExec "remove_on_exec" = 36, Sigtrap "sigtrap" = 37,
+    DeferCallchain "defer_callchain" = 38, DeferOutput "defer_output" = 39,
 }
 
 const PRECISE_SHIFT: u32 = 15;
 
-/// An event's attributes, with the kernel's field names.
+/// The kernel's `perf_event_attr`: what an event counts, and what its samples hold.
+///
+/// A recording stores one for each event, and its samples cannot be decoded without it. Fields have
+/// the kernel's names; `perf_event_open(2)` describes them in full.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Attr {
     /// The kernel's `type`.
     pub kind: u32,
     /// The size that the writer declared. Encoding ignores it.
     pub size: u32,
+    /// Which event of that kind.
     pub config: u64,
-    /// A frequency when [`Flag::Freq`] is set.
+    /// The events between two samples, or with [`Flag::Freq`] the samples in a second.
     pub sample_period: u64,
+    /// The [`sample_bit`]s of the fields that samples hold.
     pub sample_type: u64,
+    /// The [`read_bit`]s of what a read of the counter gives.
     pub read_format: u64,
+    /// The bit fields; see [`Attr::has`].
     pub flags: u64,
-    /// Bytes when [`Flag::Watermark`] is set, else events.
+    /// How many records, or with [`Flag::Watermark`] bytes, wake a reader.
     pub wakeup: u32,
+    /// The accesses that trigger a breakpoint.
     pub bp_type: u32,
     /// Also `bp_addr`.
     pub config1: u64,
     /// Also `bp_len`.
     pub config2: u64,
+    /// The [`branch_bit`]s of the branches to record.
     pub branch_sample_type: u64,
+    /// A mask of the user registers to sample.
     pub sample_regs_user: u64,
+    /// The bytes of user stack to copy.
     pub sample_stack_user: u32,
+    /// The clock of the timestamps, with [`Flag::UseClockid`].
     pub clockid: i32,
+    /// A mask of the interrupted registers to sample.
     pub sample_regs_intr: u64,
+    /// How many bytes of hardware trace wake a reader.
     pub aux_watermark: u32,
+    /// The most frames in a callchain.
     pub sample_max_stack: u16,
+    /// The bytes of hardware trace in each sample.
     pub aux_sample_size: u32,
+    /// Whether the event pauses or resumes hardware trace.
     pub aux_action: u32,
+    /// What [`Flag::Sigtrap`] passes to the signal handler.
     pub sig_data: u64,
     /// Beyond [`Attr::FILE_SIZE`], so it reaches the kernel but not our recordings.
     pub config3: u64,
@@ -172,10 +137,12 @@ impl Attr {
     /// The size of all the fields that we know.
     pub const FULL_SIZE: usize = 136;
 
+    /// Whether a flag is set.
     pub fn has(&self, flag: Flag) -> bool {
         self.flags >> flag as u32 & 1 != 0
     }
 
+    /// Sets or clears a flag.
     pub fn set(&mut self, flag: Flag, on: bool) {
         self.flags = self.flags & !(1 << flag as u32) | u64::from(on) << flag as u32;
     }
@@ -201,7 +168,7 @@ impl Attr {
         self.kind == event_kind::SOFTWARE && self.config <= 1
     }
 
-    /// The upper half of the config names the PMU of a hybrid CPU.
+    /// Whether it is `cycles`, on any kind of core.
     pub fn is_cycles(&self) -> bool {
         self.kind == event_kind::HARDWARE && self.config as u32 == 0
     }
@@ -211,16 +178,18 @@ impl Attr {
         self.kind == event_kind::SOFTWARE && self.config == 3
     }
 
+    /// How little skid is asked for, from 0 to 3: the number of `p` modifiers.
     pub fn precise_ip(&self) -> u8 {
         (self.flags >> PRECISE_SHIFT & 3) as u8
     }
 
+    /// Sets [`Attr::precise_ip`].
     pub fn set_precise_ip(&mut self, level: u8) {
         self.flags = self.flags & !(3 << PRECISE_SHIFT) | u64::from(level.min(3)) << PRECISE_SHIFT;
     }
 
     /// The smallest published size that holds all of `attrs`. A perf refuses what is longer than its own.
-    pub fn size_for<'a>(attrs: impl IntoIterator<Item = &'a Self>) -> usize {
+    pub(crate) fn size_for<'a>(attrs: impl IntoIterator<Item = &'a Self>) -> usize {
         const PUBLISHED: [usize; 7] = [64, 72, 80, 96, 104, 112, 120];
         let used = |attr: &Self| {
             let mut bytes = Vec::new();
@@ -280,6 +249,7 @@ impl Attr {
     }
 
     /// Appends exactly `size` bytes, and declares that size.
+    #[doc(hidden)]
     pub fn encode(&self, size: usize, w: &mut Writer) {
         let start = w.len();
         let flags = match w.endian() {

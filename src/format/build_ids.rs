@@ -4,7 +4,7 @@ use super::bytes::{Malformed, Reader, Writer, until_nul};
 use super::frame::{RawRecord, write_record};
 use crate::base::{BuildId, CpuMode, Name};
 
-const MISC_HAS_LENGTH: u16 = 1 << 15;
+const PERF_RECORD_MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BuildIdEntry {
@@ -23,7 +23,7 @@ impl BuildIdEntry {
     pub(super) fn decode(misc: u16, r: &mut Reader) -> Result<Option<Self>, Malformed> {
         let pid = r.u32()?;
         let field = r.take(24)?;
-        let len = match misc & MISC_HAS_LENGTH {
+        let len = match misc & PERF_RECORD_MISC_BUILD_ID_SIZE {
             0 => BuildId::MAX_LEN,
             _ => usize::from(field[BuildId::MAX_LEN]).min(BuildId::MAX_LEN),
         };
@@ -46,7 +46,7 @@ impl BuildIdEntry {
     }
 
     pub(super) fn misc(&self) -> u16 {
-        self.mode as u16 | MISC_HAS_LENGTH
+        self.mode as u16 | PERF_RECORD_MISC_BUILD_ID_SIZE
     }
 
     pub(super) fn encode_body<'w, 'b>(&self, w: &'w mut Writer<'b>) -> &'w mut Writer<'b> {

@@ -2,13 +2,17 @@
 
 use byteorder::{BigEndian, ByteOrder, LittleEndian};
 
+/// The byte order of a recording, which is that of the machine that made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Endian {
+    /// The least significant byte comes first.
     Little,
+    /// The most significant byte comes first.
     Big,
 }
 
 impl Endian {
+    /// That of this machine.
     pub const NATIVE: Self = if cfg!(target_endian = "big") {
         Self::Big
     } else {
@@ -29,6 +33,7 @@ pub struct Malformed;
 
 /// A cursor over bytes of any alignment.
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct Reader<'a> {
     bytes: &'a [u8],
     endian: Endian,
@@ -101,27 +106,32 @@ pub struct Words<'a> {
 }
 
 impl<'a> Words<'a> {
+    /// The whole words in `bytes`.
     #[inline]
     pub fn new(bytes: &'a [u8], endian: Endian) -> Self {
         let words = bytes.as_chunks().0;
         Self { words, endian }
     }
 
+    /// The number of words.
     #[inline]
     pub fn len(&self) -> usize {
         self.words.len()
     }
 
+    /// Whether there is none.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.words.is_empty()
     }
 
+    /// The word at `index`.
     #[inline]
     pub fn get(&self, index: usize) -> Option<u64> {
         self.words.get(index).map(|&word| decode(word, self.endian))
     }
 
+    /// The words in order.
     #[inline]
     pub fn iter(
         &self,
@@ -134,24 +144,17 @@ impl<'a> Words<'a> {
     #[inline]
     pub fn split_at(self, count: usize) -> (Self, Self) {
         let (head, tail) = self.words.split_at(count.min(self.len()));
-        (
-            Self {
-                words: head,
-                ..self
-            },
-            Self {
-                words: tail,
-                ..self
-            },
-        )
+        let part = |words| Self { words, ..self };
+        (part(head), part(tail))
     }
 
+    /// The words as they are stored.
     #[inline]
     pub fn as_bytes(&self) -> &'a [u8] {
         self.words.as_flattened()
     }
 
-    pub fn endian(&self) -> Endian {
+    pub(crate) fn endian(&self) -> Endian {
         self.endian
     }
 }
@@ -172,6 +175,7 @@ fn decode(word: [u8; 8], endian: Endian) -> u64 {
 
 /// Appends to a buffer.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Writer<'a> {
     bytes: &'a mut Vec<u8>,
     endian: Endian,

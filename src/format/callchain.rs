@@ -1,4 +1,5 @@
-//! The context markers inside a callchain, and the stop reason that we spell with them.
+//! The `PERF_CONTEXT_*` markers in a callchain. Our recorder repeats the user marker at the end of
+//! a chain to say why unwinding stopped, which perf ignores.
 
 use super::bytes::{Words, Writer};
 use crate::base::{CpuMode, StopReason};
@@ -14,20 +15,24 @@ const LOWEST_MARKER: u64 = -4095i64 as u64;
 /// Addresses between two markers: an instruction pointer, then return addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run<'a> {
+    /// The privilege level at which they ran.
     pub mode: CpuMode,
+    /// Innermost first.
     pub addresses: Words<'a>,
 }
 
-/// A callchain with its trailing marks taken off.
+/// A sample's callchain, without the markers at its end.
 #[derive(Clone, Copy, Debug)]
 pub struct Callchain<'a> {
     words: Words<'a>,
+    /// Why the user stack ends where it does.
     pub stop: StopReason,
     /// The cookie of the later record that holds the user frames.
     pub deferred: Option<u64>,
 }
 
 impl<'a> Callchain<'a> {
+    /// Reads a [`Sample::callchain`](super::Sample::callchain).
     #[inline]
     pub fn new(words: Words<'a>) -> Self {
         let mut chain = Self {
@@ -44,10 +49,7 @@ impl<'a> Callchain<'a> {
             chain.words = words.split_at(len - marks).0;
             // The kernel itself ends a chain in one marker when it has no user frames to add.
             if chain.words.iter().any(|word| word == USER) {
-                chain.stop = StopReason::ALL
-                    .get(marks)
-                    .copied()
-                    .unwrap_or(StopReason::BadFrame);
+                chain.stop = *StopReason::ALL.get(marks).unwrap_or(&StopReason::BadFrame);
             }
         }
         chain
@@ -77,19 +79,15 @@ impl<'a> Callchain<'a> {
     }
 
     /// Appends a chain that has only these addresses in the kernel.
-    pub fn encode_kernel_frames(addresses: &[u64], w: &mut Writer) {
-        for &word in addresses
-            .first()
-            .map(|_| &KERNEL)
-            .into_iter()
-            .chain(addresses)
-        {
-            w.u64(word);
-        }
+    pub(crate) fn encode_kernel_frames(addresses: &[u64], w: &mut Writer) {
+        let marker = (!addresses.is_empty()).then_some(&KERNEL);
+        let words = marker.into_iter().chain(addresses);
+        words.fold(w, |w, &word| w.u64(word));
     }
 
     /// Appends the words of `self` that precede its user frames, then `frames` and `stop`.
     /// Each frame is an address, and whether it is an exact instruction pointer.
+    #[doc(hidden)]
     pub fn encode_with_user_frames(
         &self,
         frames: impl IntoIterator<Item = (u64, bool)>,

@@ -1,13 +1,19 @@
 //! `perf_mem_data_src`: where a sampled memory access was served from, in perf's words.
 
-/// One of the things that a data source says.
+/// One part of a sample's `data_src`, which describes a memory access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MemoryFact {
+    /// Whether it was a load, a store, a prefetch or an instruction fetch.
     Operation,
+    /// The cache level or the memory that served it.
     Level,
+    /// What the other caches answered.
     Snoop,
+    /// How its address was translated.
     Tlb,
+    /// Whether it was atomic.
     Locked,
+    /// Why a load could not be forwarded from a store.
     Blocked,
 }
 
@@ -37,7 +43,7 @@ fn with_outcome(place: String, bits: u64) -> String {
 
 impl MemoryFact {
     /// `source` without the bits that this fact does not depend on.
-    pub fn isolate(self, source: u64) -> u64 {
+    pub(crate) fn isolate(self, source: u64) -> u64 {
         let mask = |at, width| field(u64::MAX, 0, width) << at;
         source
             & match self {
@@ -50,6 +56,7 @@ impl MemoryFact {
             }
     }
 
+    /// This part of `source`, as perf words it.
     pub fn describe(self, source: u64) -> String {
         let text = match self {
             Self::Operation => either(source, &["", "LOAD", "STORE", "PFETCH", "EXEC"]),

@@ -10,14 +10,18 @@ use crate::base::Name;
 /// Every line of `script` is padded to the longest name, so one huge name must not count.
 const NAME_LIMIT: usize = 1024;
 
+/// One event of a recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EventDescription {
+    /// What it counts, and what its samples hold.
     pub attr: Attr,
-    /// One for each open fd.
+    /// The ids that its records carry: one for each fd that it was opened as.
     pub ids: Vec<u64>,
+    /// Its name, if the recording gives one.
     pub name: Option<Name>,
 }
 
+/// A recording's events. It derefs to a slice, and events are known by their index in that.
 #[derive(Clone, Debug, Default)]
 pub struct EventTable {
     events: Vec<EventDescription>,
@@ -25,7 +29,7 @@ pub struct EventTable {
 }
 
 impl EventTable {
-    pub fn push(&mut self, mut event: EventDescription) {
+    pub(crate) fn push(&mut self, mut event: EventDescription) {
         let name = event.name.take();
         let index = self.events.len() as u32;
         self.by_id.extend(event.ids.iter().map(|&id| (id, index)));
@@ -34,10 +38,11 @@ impl EventTable {
             .for_each(|name| self.rename(index as usize, name));
     }
 
-    pub fn rename(&mut self, index: usize, name: &[u8]) {
+    pub(crate) fn rename(&mut self, index: usize, name: &[u8]) {
         self.events[index].name = Some(name[..name.len().min(NAME_LIMIT)].into());
     }
 
+    /// The index of the event that has this id.
     #[inline]
     pub fn with_id(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).map(|&index| index as usize)

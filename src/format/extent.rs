@@ -7,13 +7,13 @@ use super::frame::{RawRecord, record_kind as kind};
 use super::sample::{Sample, SampleId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
+pub(crate) enum Extent {
     /// It holds its fields. Bytes after them may be padding, or fields newer than we are.
     Whole,
     /// Its fields run past its end.
     Short,
     /// Its fields end after this many bytes, and other records follow inside it.
-    Swallowing(usize),
+    Overlong(usize),
 }
 
 /// What follows a type's fixed fields.
@@ -41,7 +41,7 @@ fn shape(kind: u32) -> (usize, Rest) {
 impl RawRecord<'_> {
     /// `onward` starts with the record, and holds whatever is known to follow it.
     #[inline]
-    pub fn extent(&self, onward: &[u8], events: &EventTable) -> Extent {
+    pub(crate) fn extent(&self, onward: &[u8], events: &EventTable) -> Extent {
         let needed = match self.kind {
             kind::SAMPLE => match events.event_of(*self) {
                 Some(event) => Sample::measure(*self, &events[event].attr).ok(),
@@ -54,7 +54,7 @@ impl RawRecord<'_> {
                 if len < self.bytes.len()
                     && Self::starts_plausibly(&onward[len..], self.endian) =>
             {
-                Extent::Swallowing(len)
+                Extent::Overlong(len)
             }
             Some(_) => Extent::Whole,
             None => Extent::Short,
@@ -62,7 +62,7 @@ impl RawRecord<'_> {
     }
 
     /// Its first `len` bytes, with that as their size.
-    pub fn trimmed(&self, len: usize) -> Vec<u8> {
+    pub(crate) fn trimmed(&self, len: usize) -> Vec<u8> {
         let mut bytes = self.bytes[..len].to_vec();
         Writer::new(&mut bytes, self.endian).patch_u16(Self::HEADER_SIZE - 2, len as u16);
         bytes
@@ -84,7 +84,7 @@ impl RawRecord<'_> {
     }
 
     /// Whether `bytes` start with a header that the kernel or perf could have written.
-    pub fn starts_plausibly(bytes: &[u8], endian: Endian) -> bool {
+    pub(crate) fn starts_plausibly(bytes: &[u8], endian: Endian) -> bool {
         let Ok(Some((kind, _, size))) = Self::header(bytes, endian) else {
             return false;
         };

@@ -7,11 +7,12 @@ macro_rules! record_kinds {
     ($($name:ident = $number:literal,)*) => {
         /// The values of [`RawRecord::kind`].
         pub mod record_kind {
-            $(pub const $name: u32 = $number;)*
+            $(#[doc = concat!("`PERF_RECORD_", stringify!($name), "`")] pub const $name: u32 = $number;)*
 
             /// The first type that perf writes, rather than the kernel.
             pub const FIRST_USER: u32 = 64;
 
+            /// The name of a type that we know.
             pub fn name(kind: u32) -> Option<&'static str> {
                 match kind {
                     $($number => Some(stringify!($name)),)*
@@ -36,14 +37,18 @@ record_kinds! {
 /// A record that has been delimited but not decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawRecord<'a> {
+    /// Its type, a [`record_kind`].
     pub kind: u32,
+    /// Its `PERF_RECORD_MISC_*` bits.
     pub misc: u16,
     /// The whole record, header included.
     pub bytes: &'a [u8],
+    /// The byte order of its fields.
     pub endian: Endian,
 }
 
 impl<'a> RawRecord<'a> {
+    /// The size of `perf_event_header`.
     pub const HEADER_SIZE: usize = 8;
     /// The largest size that the header can state, rounded down to whole words.
     pub const MAX_SIZE: usize = 0xfff8;
@@ -90,10 +95,12 @@ impl<'a> RawRecord<'a> {
 
     /// Everything after the header.
     #[inline]
+    #[doc(hidden)]
     pub fn body(&self) -> Reader<'a> {
         Reader::new(&self.bytes[Self::HEADER_SIZE..], self.endian)
     }
 
+    /// The privilege level that `misc` gives.
     #[inline]
     pub fn mode(&self) -> CpuMode {
         Self::mode_of(self.misc)
@@ -115,7 +122,7 @@ impl<'a> RawRecord<'a> {
     }
 
     /// The zstd bytes of a compressed record that `bytes` holds only the start of.
-    pub fn cut_compressed_piece(bytes: &'a [u8], endian: Endian) -> Option<&'a [u8]> {
+    pub(crate) fn cut_compressed_piece(bytes: &'a [u8], endian: Endian) -> Option<&'a [u8]> {
         match (
             Self::first(bytes, endian),
             Reader::new(bytes, endian).u32().ok()?,
@@ -126,8 +133,8 @@ impl<'a> RawRecord<'a> {
         }
     }
 
-    pub(super) fn flag(&self, bit: u32) -> bool {
-        self.misc >> bit & 1 != 0
+    pub(super) fn flag(&self, mask: u16) -> bool {
+        self.misc & mask != 0
     }
 }
 
@@ -153,4 +160,5 @@ pub(super) fn write_record(
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a record would be larger than 64 KiB")]
+#[doc(hidden)]
 pub struct TooLarge;

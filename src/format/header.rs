@@ -17,18 +17,21 @@ const FEATURES_REACH: usize = 32 << 20;
 
 /// A range of the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Section {
     pub offset: u64,
     pub size: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Header {
     File(FileHeader),
     Pipe(Endian),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct FileHeader {
     pub endian: Endian,
     /// The stride of the attr section: an attr and the locator of its ids.
@@ -39,12 +42,16 @@ pub struct FileHeader {
     pub features: Vec<u8>,
 }
 
+/// Why the start of a file cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HeaderError {
+    /// It has no perf.data magic number.
     #[error("it is not a perf.data file; give -i a file that 'record' wrote")]
     NotPerfData,
+    /// It ends inside the header.
     #[error("it ends inside its header, so it holds no samples; record again")]
     Cut,
+    /// Its attrs or their ids are damaged.
     #[error("its list of events is damaged, so its samples cannot be decoded; record again")]
     BadEvents,
 }

@@ -1,4 +1,4 @@
-//! Our own records. They ride in the retired EVENT_TYPE record, which every perf skips, so they
+//! Our own records. They are stored as the retired EVENT_TYPE record, which every perf skips, so they
 //! work in files and pipes alike and survive a killed recorder.
 
 use super::bytes::{Endian, Malformed, Reader, Writer, until_nul};
@@ -34,10 +34,10 @@ pub enum Note {
     Stopped {
         time: u64,
     },
-    /// Mappings with the content identity `stand_in` are of the file whose hash is `hash`.
+    /// Mappings that were written with `provisional_id` are of the file whose hash is `hash`.
     /// A large file is hashed only once it is hit, which is after its mapping was written.
     Hashed {
-        stand_in: BuildId,
+        provisional_id: BuildId,
         hash: BuildId,
     },
     /// The switch records are there to show waiting time.
@@ -195,7 +195,7 @@ impl Note {
             7 => {
                 let mut id = || BuildId::new(r.take(BuildId::MAX_LEN)?).ok_or(Malformed);
                 Self::Hashed {
-                    stand_in: id()?,
+                    provisional_id: id()?,
                     hash: id()?,
                 }
             }
@@ -279,10 +279,13 @@ impl Note {
                 .bytes(&state.sample),
             Self::FewSamples { why } => w.u32(21).u32(0).padded_string(why, 1),
             Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
-            Self::Hashed { stand_in, hash } => w
+            Self::Hashed {
+                provisional_id,
+                hash,
+            } => w
                 .u32(7)
                 .u32(0)
-                .bytes(&stand_in.padded())
+                .bytes(&provisional_id.padded())
                 .bytes(&hash.padded()),
         };
         w.resize(w.len().max(start + MIN_BODY));

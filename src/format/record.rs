@@ -8,12 +8,14 @@ use super::note::Note;
 use super::sample::SampleId;
 use crate::base::{BuildId, CpuMode, Identity, Version};
 
-/// The bit of `misc` that means data mapping, exec, switch out or synthesized fork.
-const MISC_A: u32 = 13;
-/// The bit that means "has a build-id" or "preempted".
-const MISC_B: u32 = 14;
-/// The bit that means "dropped by a BPF filter".
-const MISC_C: u32 = 15;
+const PERF_RECORD_MISC_MMAP_DATA: u16 = 1 << 13;
+const PERF_RECORD_MISC_COMM_EXEC: u16 = 1 << 13;
+const PERF_RECORD_MISC_FORK_EXEC: u16 = 1 << 13;
+const PERF_RECORD_MISC_SWITCH_OUT: u16 = 1 << 13;
+const PERF_RECORD_MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+const PERF_RECORD_MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+/// perf's own, for samples that its BPF filter dropped.
+const PERF_RECORD_MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 const KSYMBOL_UNREGISTER: u16 = 1;
 const UPDATE_NAME: u64 = 2;
 /// In the byte after a zero build-id length: the 20 bytes are a content hash.
@@ -173,11 +175,11 @@ impl<'a> Record<'a> {
                 pid: r.u32()?,
                 tid: r.u32()?,
                 comm: text(r, COMM_LIMIT),
-                exec: raw.flag(MISC_A),
+                exec: raw.flag(PERF_RECORD_MISC_COMM_EXEC),
             },
             kind::FORK => Self::Fork {
                 task: Task::decode(r)?,
-                synthesized: raw.flag(MISC_A),
+                synthesized: raw.flag(PERF_RECORD_MISC_FORK_EXEC),
             },
             kind::EXIT => Self::Exit(Task::decode(r)?),
             kind::LOST => Self::Lost {
@@ -186,7 +188,7 @@ impl<'a> Record<'a> {
             },
             kind::LOST_SAMPLES => Self::LostSamples {
                 count: r.u64()?,
-                filtered: raw.flag(MISC_C),
+                filtered: raw.flag(PERF_RECORD_MISC_LOST_SAMPLES_BPF),
             },
             kind::THROTTLE | kind::UNTHROTTLE => Self::Throttle {
                 time: r.u64()?,
@@ -195,8 +197,8 @@ impl<'a> Record<'a> {
                 throttled: raw.kind == kind::THROTTLE,
             },
             kind::SWITCH | kind::SWITCH_CPU_WIDE => Self::Switch {
-                out: raw.flag(MISC_A),
-                preempted: raw.flag(MISC_B),
+                out: raw.flag(PERF_RECORD_MISC_SWITCH_OUT),
+                preempted: raw.flag(PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
                 other: match raw.kind {
                     kind::SWITCH => None,
                     _ => Some((r.u32()?, r.u32()?)),
@@ -267,21 +269,28 @@ impl<'a> Record<'a> {
     }
 
     fn kind_and_misc(&self) -> (u32, u16) {
-        let bit = |on: &bool, bit: u32| u16::from(*on) << bit;
+        let bit = |on: &bool, mask: u16| u16::from(*on) * mask;
         match self {
             Self::Mmap(map) => {
-                let misc = map.mode as u16 | bit(&map.data, MISC_A);
+                let misc = map.mode as u16 | bit(&map.data, PERF_RECORD_MISC_MMAP_DATA);
                 match map.extended.map(|extension| extension.file) {
                     None => (kind::MMAP, misc),
                     Some(FileId::Inode { .. }) => (kind::MMAP2, misc),
-                    Some(FileId::Identity(_)) => (kind::MMAP2, misc | 1 << MISC_B),
+                    Some(FileId::Identity(_)) => {
+                        (kind::MMAP2, misc | PERF_RECORD_MISC_MMAP_BUILD_ID)
+                    }
                 }
             }
-            Self::Comm { exec, .. } => (kind::COMM, bit(exec, MISC_A)),
-            Self::Fork { synthesized, .. } => (kind::FORK, bit(synthesized, MISC_A)),
+            Self::Comm { exec, .. } => (kind::COMM, bit(exec, PERF_RECORD_MISC_COMM_EXEC)),
+            Self::Fork { synthesized, .. } => {
+                (kind::FORK, bit(synthesized, PERF_RECORD_MISC_FORK_EXEC))
+            }
             Self::Exit(_) => (kind::EXIT, 0),
             Self::Lost { .. } => (kind::LOST, 0),
-            Self::LostSamples { filtered, .. } => (kind::LOST_SAMPLES, bit(filtered, MISC_C)),
+            Self::LostSamples { filtered, .. } => (
+                kind::LOST_SAMPLES,
+                bit(filtered, PERF_RECORD_MISC_LOST_SAMPLES_BPF),
+            ),
             Self::Throttle {
                 throttled: true, ..
             } => (kind::THROTTLE, 0),
@@ -292,7 +301,8 @@ impl<'a> Record<'a> {
                 other,
             } => (
                 other.map_or(kind::SWITCH, |_| kind::SWITCH_CPU_WIDE),
-                bit(out, MISC_A) | bit(preempted, MISC_B),
+                bit(out, PERF_RECORD_MISC_SWITCH_OUT)
+                    | bit(preempted, PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
             ),
             Self::Ksymbol { .. } => (kind::KSYMBOL, 0),
             Self::Cgroup { .. } => (kind::CGROUP, 0),
@@ -417,7 +427,7 @@ impl<'a> Mmap<'a> {
         let r = &mut raw.body();
         Ok(Self {
             mode: raw.mode(),
-            data: raw.flag(MISC_A),
+            data: raw.flag(PERF_RECORD_MISC_MMAP_DATA),
             pid: r.u32()?,
             tid: r.u32()?,
             start: r.u64()?,
@@ -426,7 +436,7 @@ impl<'a> Mmap<'a> {
             extended: match raw.kind {
                 kind::MMAP => None,
                 _ => Some(MmapExtension {
-                    file: FileId::decode(r, raw.flag(MISC_B))?,
+                    file: FileId::decode(r, raw.flag(PERF_RECORD_MISC_MMAP_BUILD_ID))?,
                     prot: r.u32()?,
                     flags: r.u32()?,
                 }),

@@ -9,42 +9,69 @@ use crate::base::CpuMode;
 /// The fields that say who, when and where. An absent pid, tid or CPU is [`SampleId::UNKNOWN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SampleId {
+    /// The process.
     pub pid: u32,
+    /// The thread.
     pub tid: u32,
+    /// Nanoseconds on the recording's clock.
     pub time: u64,
+    /// The id of the event; for an inherited event, that of its parent.
     pub id: u64,
+    /// The id of the very event, even if it is inherited.
     pub stream_id: u64,
+    /// The CPU.
     pub cpu: u32,
 }
 
-/// A sample, borrowing its arrays from the record. Absent fields are zero or empty.
+/// A decoded `PERF_RECORD_SAMPLE`.
+///
+/// It borrows its arrays from the record, so decoding allocates nothing. The attr's `sample_type`
+/// says which fields are present; the others are zero or empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample<'a> {
+    /// The record's `PERF_RECORD_MISC_*` bits.
     pub misc: u16,
+    /// Who was sampled, when and where.
     pub id: SampleId,
+    /// The instruction pointer.
     pub ip: u64,
+    /// The address of the data that was accessed.
     pub addr: u64,
-    /// The attr's period if the sample has none.
+    /// How many events it stands for. The attr's period if the sample has none.
     pub period: u64,
+    /// The counters that were read with it.
     pub read: ReadValues<'a>,
+    /// Addresses and context markers; see [`Callchain`](super::Callchain).
     pub callchain: Words<'a>,
+    /// A tracepoint's fields.
     pub raw: &'a [u8],
+    /// The last branches before it.
     pub branches: BranchStack<'a>,
+    /// The registers of the user thread.
     pub user_registers: Registers<'a>,
     /// The part of the stack copy that the kernel filled.
     pub user_stack: &'a [u8],
-    /// With WEIGHT_STRUCT, three fields; see [`Sample::weights`].
+    /// The cost that the CPU gave it, or with WEIGHT_STRUCT three; see [`Sample::weights`].
     pub weight: u64,
+    /// Where its data came from; see [`MemoryFact`](super::MemoryFact).
     pub data_source: u64,
+    /// Why a memory transaction aborted.
     pub transaction: u64,
+    /// The registers at the interrupt, which may be the kernel's.
     pub interrupt_registers: Registers<'a>,
+    /// The physical address of `addr`.
     pub physical_addr: u64,
+    /// The id of the thread's cgroup.
     pub cgroup: u64,
+    /// The size of the page that holds `addr`.
     pub data_page_size: u64,
+    /// The size of the page that holds `ip`.
     pub code_page_size: u64,
+    /// A snapshot of hardware trace.
     pub aux: &'a [u8],
 }
 
+/// The registers that a sample holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Registers<'a> {
     /// 0 for none, 1 for a 32-bit task, 2 for a 64-bit one.
@@ -60,24 +87,26 @@ pub struct ReadValues<'a> {
     words: Words<'a>,
 }
 
+/// One counter of [`ReadValues`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadValue {
+    /// Its count so far.
     pub value: u64,
     /// Zero without `read_bit::ID`.
     pub id: u64,
+    /// The records that it has lost so far.
     pub lost: u64,
 }
 
 impl Default for SampleId {
     fn default() -> Self {
-        let (pid, tid, cpu) = (Self::UNKNOWN, Self::UNKNOWN, Self::UNKNOWN);
         Self {
-            pid,
-            tid,
+            pid: Self::UNKNOWN,
+            tid: Self::UNKNOWN,
             time: 0,
             id: 0,
             stream_id: 0,
-            cpu,
+            cpu: Self::UNKNOWN,
         }
     }
 }
@@ -95,6 +124,7 @@ fn put_if(w: &mut Writer, attr: &Attr, bits: u64, value: u64) {
 }
 
 impl SampleId {
+    /// The value of a pid, tid or CPU that the record does not hold.
     pub const UNKNOWN: u32 = u32::MAX;
     const TRAILER: u64 =
         bit::TID | bit::TIME | bit::ID | bit::STREAM_ID | bit::CPU | bit::IDENTIFIER;
@@ -127,7 +157,7 @@ impl SampleId {
 
     /// Reads only the start of a sample: its pid, tid and time.
     #[inline]
-    pub fn peek_sample(raw: RawRecord, attr: &Attr) -> Result<Self, Malformed> {
+    pub(crate) fn peek_sample(raw: RawRecord, attr: &Attr) -> Result<Self, Malformed> {
         let (mut id, r) = (Self::default(), &mut raw.body());
         word_if(r, attr, bit::IDENTIFIER)?;
         word_if(r, attr, bit::IP)?;
@@ -202,6 +232,7 @@ impl<'a> Sample<'a> {
         Ok(raw.bytes.len() - r.rest().len())
     }
 
+    /// Decodes a sample of the event that has this attr.
     pub fn decode(raw: RawRecord<'a>, attr: &Attr) -> Result<Self, Malformed> {
         let mut sample = Self::default();
         sample.decode_over(raw, attr)?;
@@ -274,6 +305,7 @@ impl<'a> Sample<'a> {
     }
 
     /// Appends a record with the fields that `attr` selects.
+    #[doc(hidden)]
     pub fn encode(&self, attr: &Attr, w: &mut Writer) -> Result<(), TooLarge> {
         write_record(w, record_kind::SAMPLE, self.misc, |w| {
             put_if(w, attr, bit::IDENTIFIER, self.id.id);
@@ -335,6 +367,7 @@ impl<'a> Sample<'a> {
         }
     }
 
+    /// The privilege level at which `ip` ran.
     #[inline]
     pub fn mode(&self) -> CpuMode {
         RawRecord::mode_of(self.misc)
@@ -354,7 +387,9 @@ impl<'a> Sample<'a> {
 }
 
 impl<'a> Registers<'a> {
+    /// The `abi` of a 32-bit task.
     pub const ABI_32: u64 = 1;
+    /// The `abi` of a 64-bit task.
     pub const ABI_64: u64 = 2;
 
     fn decode(r: &mut Reader<'a>, mask: u64) -> Result<Self, Malformed> {
@@ -368,23 +403,15 @@ impl<'a> Registers<'a> {
 }
 
 impl<'a> ReadValues<'a> {
+    #[doc(hidden)]
     pub fn decode(r: &mut Reader<'a>, format: u64) -> Result<Self, Malformed> {
         let (times, member) = Self::widths(format);
         let count = match format & read_bit::GROUP {
-            0 => Some(member as u64),
-            _ => r
-                .clone()
-                .u64()?
-                .checked_mul(member as u64)
-                .and_then(|n| n.checked_add(1)),
+            0 => member as u64,
+            _ => (r.clone().u64()?.saturating_mul(member as u64)).saturating_add(1),
         };
-        let count = count
-            .and_then(|n| n.checked_add(times as u64))
-            .ok_or(Malformed)?;
-        Ok(Self {
-            format,
-            words: r.words(count)?,
-        })
+        let words = r.words(count.saturating_add(times as u64))?;
+        Ok(Self { format, words })
     }
 
     /// The words taken by the times, and by each member.
@@ -394,14 +421,14 @@ impl<'a> ReadValues<'a> {
         (times, 1 + count(read_bit::ID | read_bit::LOST))
     }
 
+    /// Each counter: just one, or a group's with its leader first.
     pub fn members(&self) -> impl Iterator<Item = ReadValue> + use<'a> {
         let Self { format, words } = *self;
         let (times, width) = Self::widths(format);
         // A lone value stands before the times; a group's values stand after them.
-        let (first, gap) = if format & read_bit::GROUP == 0 {
-            (0, times)
-        } else {
-            (1 + times, 0)
+        let (first, gap) = match format & read_bit::GROUP {
+            0 => (0, times),
+            _ => (1 + times, 0),
         };
         let word_if = move |bit: u64, at: usize| words.get(at).filter(|_| format & bit != 0);
         (first..words.len())

@@ -14,25 +14,31 @@ const RECENT_LIMIT: u32 = 12;
 /// The addresses `start..end` of an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping {
+    /// The first address.
     pub start: u64,
+    /// The first address past it.
     pub end: u64,
+    /// What is mapped.
     pub object: ObjectId,
     /// Added, wrapping, to an address to give its offset in the object.
     pub bias: u64,
 }
 
 impl Mapping {
+    /// Whether it covers `address`.
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
         self.start <= address && address < self.end
     }
 
+    /// The offset in the object of an address that it covers.
     #[inline]
     pub fn offset_of(&self, address: u64) -> u64 {
         address.wrapping_add(self.bias)
     }
 }
 
+/// The mappings of a process at one moment. A clone shares all its memory with the original.
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     recent: Option<Arc<Recent>>,

@@ -1,7 +1,6 @@
 //! Runs of whole records: the unit of parallel work.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,21 +8,29 @@ use rustc_hash::FxHashMap;
 use rustix::io::{pread, retry_on_intr};
 
 use super::file::RecordingFile;
-use super::history::Moment;
+use super::moment::Moment;
+use super::spill::Spilled;
+use crate::format::{Attr, Flag};
 
 /// A counter's id, and its thread if each thread counts apart.
 pub(super) type CounterKey = (u64, u32);
 
+pub(super) fn counter_key(attr: &Attr, id: u64, tid: u32) -> CounterKey {
+    (id, if attr.has(Flag::Inherit) { tid } else { 0 })
+}
+
 pub(super) enum Storage {
     Mapped(Arc<RecordingFile>, Range<usize>),
     Owned(Vec<u8>),
-    Spilled {
-        file: Arc<File>,
-        offset: u64,
-        len: usize,
-    },
+    Spilled(Spilled),
 }
 
+/// About a megabyte of consecutive records: the unit of parallel work.
+///
+/// A chunk carries all that decoding needs from earlier records, so
+/// [`Session::visit`](super::Session::visit) can take chunks in any order. Its bytes stay in the
+/// recording's file if they can; piped or compressed data is held in memory or in a temporary file
+/// until the chunk is dropped.
 pub struct Chunk {
     pub(super) storage: Storage,
     pub(super) records: usize,
@@ -90,23 +97,25 @@ impl Chunk {
         self.size() < 1024 * self.records
     }
 
+    /// The number of its records, samples or not.
     pub fn record_count(&self) -> usize {
         self.records
     }
 
     /// Large enough to make scheduling free, and small enough to keep every core busy. Samples with
-    /// stack copies are large, and the unwinder learns from the earlier ones in their chunk.
+    /// stack copies are large, so their chunks may be too.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         let size = self.size();
         size >= USUAL_LEN && (self.records >= 1024 || size >= 16 << 20)
     }
 
+    /// The length of its records in bytes.
     pub fn size(&self) -> usize {
         match &self.storage {
             Storage::Mapped(_, range) => range.len(),
             Storage::Owned(bytes) => bytes.len(),
-            Storage::Spilled { len, .. } => *len,
+            Storage::Spilled(spilled) => spilled.len,
         }
     }
 
@@ -119,7 +128,7 @@ impl Chunk {
     ) -> io::Result<&'a [u8]> {
         let (file, offset) = match &self.storage {
             Storage::Owned(bytes) => return Ok(&bytes[start..]),
-            Storage::Spilled { file, offset, .. } => (&**file, *offset),
+            Storage::Spilled(spilled) => (&*spilled.file, spilled.offset),
             Storage::Mapped(file, range) => match &file.descriptor {
                 Some(descriptor) if self.is_dense() => (descriptor, range.start as u64),
                 _ => return Ok(&file[range.start + start..range.end]),
@@ -139,10 +148,7 @@ impl Chunk {
 
     /// None of its kernel records comes before this.
     pub fn earliest(&self) -> Moment {
-        Moment {
-            time: self.first_time,
-            position: self.position,
-        }
+        Moment::new(self.first_time, self.position)
     }
 
     /// The time by which a record stamped `time` is ordered.
@@ -164,38 +170,9 @@ impl Chunk {
     }
 
     pub(super) fn heap_len(&self) -> usize {
-        if let Storage::Owned(bytes) = &self.storage {
-            bytes.len()
-        } else {
-            0
+        match &self.storage {
+            Storage::Owned(bytes) => bytes.len(),
+            _ => 0,
         }
-    }
-}
-
-/// An unnamed file for chunks that must wait, as all do in a stream without round markers.
-#[derive(Debug, Default)]
-pub(super) struct Spill {
-    file: Option<Arc<File>>,
-    len: u64,
-}
-
-impl Spill {
-    pub fn store(&mut self, chunk: &mut Chunk) -> io::Result<()> {
-        let Storage::Owned(bytes) = &chunk.storage else {
-            return Ok(());
-        };
-        let file = match &self.file {
-            Some(file) => file,
-            None => self.file.insert(Arc::new(tempfile::tempfile()?)),
-        };
-        file.as_ref().write_all(bytes)?;
-        let (offset, len) = (self.len, bytes.len());
-        self.len += len as u64;
-        chunk.storage = Storage::Spilled {
-            file: file.clone(),
-            offset,
-            len,
-        };
-        Ok(())
     }
 }

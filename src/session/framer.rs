@@ -23,13 +23,14 @@ const INFLATE_STEP: usize = 256 << 10;
 pub(super) struct Framer {
     /// What is left of a payload outside its record, and whether it is tracing data.
     payload: Option<(u64, bool)>,
-    lost_step: bool,
+    /// After damage: looking, byte by byte, for where records start again.
+    is_resyncing: bool,
     inflater: Option<Box<Inflater>>,
 }
 
 /// Where the bytes that a framer is fed lie.
 #[derive(Clone, Copy)]
-pub(super) enum Place<'a> {
+pub(super) enum Input<'a> {
     File(&'a Arc<RecordingFile>, u64),
     Stream(u64),
     /// They were expanded from the compressed record at this offset.
@@ -43,12 +44,13 @@ struct Inflater {
     buffer: Vec<u8>,
     /// The start of `buffer` holds the part of a record that straddles two pieces.
     filled: usize,
+    /// How many more bytes may come out before the stream is taken for a zip bomb.
     allowance: u64,
     /// The offset of the latest piece.
     offset: u64,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Input<'a> {
     #[inline]
     fn origin(self, used: usize) -> Origin<'a> {
         let (file, offset) = match self {
@@ -67,22 +69,23 @@ impl Framer {
         &mut self,
         scanner: &mut Scanner,
         bytes: &[u8],
-        place: Place,
+        input: Input,
         last: bool,
     ) -> io::Result<usize> {
         let endian = scanner.recording.endian;
         let mut used = 0;
-        // The latest of perf's own records, whose sizes cannot be checked, and how far damage reaches.
+        // The size of one of perf's own records cannot be checked. If damage follows the latest,
+        // `unchecked`, the search for sound records starts inside it, unless it was `searched`.
         let (mut unchecked, mut searched) = (0..0, 0);
         while used < bytes.len() {
-            let (rest, origin) = (&bytes[used..], place.origin(used));
+            let (rest, origin) = (&bytes[used..], input.origin(used));
             if self.payload.is_some() {
                 used += self.take_payload(scanner, rest);
                 continue;
             }
-            if self.lost_step {
+            if self.is_resyncing {
                 match resumes(rest, &scanner.recording, last) {
-                    Some(true) => self.lost_step = false,
+                    Some(true) => self.is_resyncing = false,
                     Some(false) => used += 1,
                     None => break,
                 }
@@ -96,7 +99,7 @@ impl Framer {
                 Ok(Some(raw)) => match raw.extent(rest, &scanner.recording.events) {
                     Extent::Whole => Ok(raw),
                     Extent::Short => Err(DamageKind::BadRecord),
-                    Extent::Swallowing(len) => {
+                    Extent::Overlong(len) => {
                         accept_trimmed(scanner, raw, len, origin.offset)?;
                         used += len;
                         continue;
@@ -115,8 +118,8 @@ impl Framer {
                     unchecked = used + RawRecord::HEADER_SIZE..used + raw.bytes.len();
                     used = unchecked.end;
                     let room = last.then_some((bytes.len() - used) as u64);
-                    self.accept_user_record(scanner, raw, (place, origin), room)?;
-                    if origin.file.is_some() && scanner.has_full_window() {
+                    self.accept_user_record(scanner, raw, (input, origin), room)?;
+                    if origin.file.is_some() && scanner.chunks.has_full_window() {
                         break;
                     }
                 }
@@ -124,7 +127,7 @@ impl Framer {
                     scanner.note_damage(origin.offset, kind);
                     // A compressed record that is cut may still hold whole zstd blocks.
                     if let Some(piece) = RawRecord::cut_compressed_piece(rest, endian) {
-                        self.inflate(scanner, piece, place, origin.offset)?;
+                        self.inflate(scanner, piece, input, origin.offset)?;
                     }
                     let may_be_too_long = kind == DamageKind::BadRecord
                         && unchecked.end == used
@@ -135,7 +138,7 @@ impl Framer {
                     } else {
                         used + 1
                     };
-                    self.lost_step = true;
+                    self.is_resyncing = true;
                 }
             }
         }
@@ -158,13 +161,13 @@ impl Framer {
         &mut self,
         scanner: &mut Scanner,
         raw: RawRecord,
-        (place, origin): (Place, Origin),
+        (input, origin): (Input, Origin),
         room: Option<u64>,
     ) -> io::Result<()> {
         if matches!(raw.kind, record_kind::COMPRESSED | record_kind::COMPRESSED2) {
             scanner.count(raw.kind);
             return match Record::decode(raw) {
-                Ok(Record::Compressed(piece)) => self.inflate(scanner, piece, place, origin.offset),
+                Ok(Record::Compressed(piece)) => self.inflate(scanner, piece, input, origin.offset),
                 _ => {
                     scanner.note_damage(origin.offset, DamageKind::BadCompression);
                     Ok(())
@@ -175,12 +178,12 @@ impl Framer {
         if room.is_some_and(|room| len > room) {
             // If it is the length that is wrong, records follow.
             scanner.note_damage(origin.offset, DamageKind::Cut);
-            self.lost_step = true;
+            self.is_resyncing = true;
         } else if len > 0 {
             let tracing = raw.kind == record_kind::TRACING_DATA;
             if tracing && len > TRACING_DATA_LIMIT {
                 scanner.note_damage(origin.offset, DamageKind::BadRecord);
-                self.lost_step = true;
+                self.is_resyncing = true;
                 return Ok(());
             } else if tracing {
                 scanner.recording.features.tracing_data = Some(Vec::new());
@@ -205,12 +208,12 @@ impl Framer {
         &mut self,
         scanner: &mut Scanner,
         piece: &[u8],
-        place: Place,
+        input: Input,
         offset: u64,
     ) -> io::Result<()> {
-        let inflater = match (&mut self.inflater, place) {
+        let inflater = match (&mut self.inflater, input) {
             // Nothing compresses twice.
-            (_, Place::Expanded(_)) => {
+            (_, Input::Expanded(_)) => {
                 scanner.note_damage(offset, DamageKind::BadRecord);
                 return Ok(());
             }
@@ -257,8 +260,8 @@ impl Inflater {
     }
 
     fn scan(&mut self, scanner: &mut Scanner, last: bool) -> io::Result<()> {
-        let (bytes, place) = (&self.buffer[..self.filled], Place::Expanded(self.offset));
-        let used = self.framer.feed(scanner, bytes, place, last)?;
+        let (bytes, input) = (&self.buffer[..self.filled], Input::Expanded(self.offset));
+        let used = self.framer.feed(scanner, bytes, input, last)?;
         self.buffer.copy_within(used..self.filled, 0);
         self.filled -= used;
         match last {

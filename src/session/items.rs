@@ -5,28 +5,35 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::Session;
-use super::chunk::{Chunk, CounterKey};
-use super::history::Moment;
+use super::chunk::{Chunk, CounterKey, counter_key};
+use super::moment::Moment;
 use super::recording::DamageKind;
-use super::scanner::counter_key;
 use crate::format::{RawRecord, Sample, SampleId, record_kind, sample_bit};
 
 /// One sample of one event. A record that reads a group's counters gives one for each member.
 #[derive(Clone, Copy, Debug)]
 pub struct Hit<'a> {
+    /// Its index in [`Recording::events`](super::Recording::events).
     pub event: usize,
+    /// How many occurrences of `event` it stands for.
     pub period: u64,
     /// The event whose attr describes `sample`: the leader of a group that is read.
     pub sampler: usize,
+    /// The decoded record.
     pub sample: &'a Sample<'a>,
+    /// When it happened, for [`Timeline::view`](super::Timeline::view).
     pub moment: Moment,
 }
 
+/// What [`Session::visit`] finds in a chunk.
 pub enum Item<'a> {
+    /// A sample.
     Hit(Hit<'a>),
     /// Any record but a sample.
     Other {
+        /// Who caused it, when and where.
         id: SampleId,
+        /// Its place in the order of records.
         moment: Moment,
     },
 }
@@ -69,19 +76,11 @@ impl Session {
         for raw in RawRecord::all(bytes, recording.endian) {
             let position = next;
             next += raw.bytes.len() as u64;
-            let moment = |time| Moment {
-                time: chunk.time_of(time, self.scanner.timed),
-                position,
-            };
+            let moment = |time| Moment::new(chunk.time_of(time, self.scanner.timed), position);
             if raw.kind != record_kind::SAMPLE {
                 if let Ok(id) = recording.trailer_of(raw) {
-                    visit(
-                        Item::Other {
-                            id,
-                            moment: moment(id.time),
-                        },
-                        raw,
-                    );
+                    let moment = moment(id.time);
+                    visit(Item::Other { id, moment }, raw);
                 }
                 continue;
             }
@@ -97,7 +96,7 @@ impl Session {
                 continue;
             }
             let moment = moment(sample.id.time);
-            let hit = Hit {
+            let mut hit = Hit {
                 event: sampler,
                 period: sample.period,
                 sampler,
@@ -109,27 +108,16 @@ impl Session {
                 continue;
             }
             for member in sample.read.members() {
-                let before =
-                    counters.insert(counter_key(attr, member.id, sample.id.tid), member.value);
+                let key = counter_key(attr, member.id, sample.id.tid);
+                let before = counters.insert(key, member.value).unwrap_or(0);
                 // A count that has fallen belongs to a new thread with a reused tid.
-                let period = member
-                    .value
-                    .checked_sub(before.unwrap_or(0))
-                    .unwrap_or(member.value);
-                let event = if member.id == 0 {
-                    Some(sampler)
-                } else {
-                    recording.events.with_id(member.id)
+                hit.period = member.value.checked_sub(before).unwrap_or(member.value);
+                let event = match member.id {
+                    0 => Some(sampler),
+                    id => recording.events.with_id(id),
                 };
-                if let (Some(event), 1..) = (event, period) {
-                    visit(
-                        Item::Hit(Hit {
-                            event,
-                            period,
-                            ..hit
-                        }),
-                        raw,
-                    );
+                if let (Some(event), 1..) = (event, hit.period) {
+                    visit(Item::Hit(Hit { event, ..hit }), raw);
                 }
             }
         }

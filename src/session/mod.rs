@@ -3,19 +3,22 @@
 //! A [`Session`] hands out windows of chunks. When it does, its [`Timeline`] already holds all that
 //! those chunks need, so they can be visited in any order and in parallel.
 
+#![warn(missing_docs)]
+
 mod address_space;
 mod advice;
 mod chunk;
 mod file;
 mod framer;
-mod history;
 mod items;
 mod jit_images;
+mod moment;
 mod objects;
 mod recording;
 mod scanner;
 mod sections;
 mod source;
+mod spill;
 mod timeline;
 
 use std::collections::VecDeque;
@@ -28,12 +31,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use address_space::{AddressSpace, Mapping};
 pub(crate) use advice::{Advice, Endings, NOTABLE_PERCENT, is_notable};
 pub use chunk::Chunk;
-pub use history::Moment;
 pub use items::{Hit, Item};
 pub(crate) use jit_images::map_path;
+pub use moment::Moment;
 pub use objects::Objects;
 pub use recording::{Damage, DamageKind, Recording, Tally};
-pub use timeline::{Change, Timeline, View};
+pub(crate) use timeline::Change;
+pub use timeline::{Timeline, View};
 
 use crate::base::Name;
 use crate::format::{HeaderError, Words, record_kind};
@@ -41,31 +45,43 @@ use file::RecordingFile;
 use scanner::Scanner;
 use source::{Progress, Source};
 
+/// A recording that cannot be read. Damage that can be read past is a [`Damage`] instead.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {name}: {cause}")]
 pub struct Error {
     name: String,
+    /// Why not.
     pub cause: Cause,
 }
 
+/// Why a recording cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
+    /// There is no such file.
     #[error("there is no such file; run 'reperf record' first, or name a recording with -i")]
     Missing,
+    /// This user may not read it.
     #[error("permission denied; read it as the user who recorded it")]
     Denied,
+    /// It is another user's, and `force` was not given.
     #[error("it belongs to another user; add -f to read it anyway")]
     Foreign,
+    /// It has no bytes.
     #[error("it is empty; record again")]
     Empty,
+    /// It is one file of a `--threads` directory.
     #[error("it is one part of a --threads recording; give -i its directory")]
     PartOfDirectory,
+    /// It describes no event.
     #[error("it describes no event, so its samples cannot be decoded; record again")]
     NoEvents,
+    /// The temporary file for piped or compressed data cannot grow.
     #[error("{0}; free space in TMPDIR, where piped and compressed data waits")]
     NoSpace(io::Error),
+    /// Its header is wrong.
     #[error(transparent)]
     Header(#[from] HeaderError),
+    /// Any other failure to read it.
     #[error(transparent)]
     Io(io::Error),
 }
@@ -87,12 +103,19 @@ pub struct Window {
     pub horizon: Moment,
 }
 
+/// An open recording, read from start to end.
+///
+/// A session scans a file, a directory or a pipe without decoding its samples. On the way it fills
+/// in the [`Recording`], builds the [`Timeline`], and cuts the records into [`Chunk`]s. Call
+/// [`Session::next_window`] until it gives `None`, and [`Session::visit`] each chunk of each
+/// window, from as many threads as you like.
 pub struct Session {
     scanner: Scanner,
     sources: VecDeque<Source>,
     files: Vec<Arc<RecordingFile>>,
     ended: bool,
-    damage_found_by_workers: Mutex<Option<Damage>>,
+    /// The first that [`Session::visit`] has found, which the next window adds to the tally.
+    late_damage: Mutex<Option<Damage>>,
 }
 
 impl Session {
@@ -100,11 +123,8 @@ impl Session {
     /// Another user's file needs `force`.
     pub fn open(path: &Path, force: bool) -> Result<Self, Error> {
         if path == Path::new("-") {
-            let stdin = io::stdin()
-                .as_fd()
-                .try_clone_to_owned()
-                .map_err(Cause::from);
-            return Self::start("standard input".into(), stdin.map(File::from), None);
+            let stdin = io::stdin().as_fd().try_clone_to_owned().map(File::from);
+            return Self::start("standard input".into(), stdin.map_err(Cause::from), None);
         }
         let directory = path.is_dir().then_some(path);
         let file = File::open(directory.map_or(path.into(), |directory| directory.join("data")));
@@ -114,12 +134,9 @@ impl Session {
             io::ErrorKind::PermissionDenied => Cause::Denied,
             _ => error.into(),
         });
-        let file = file.and_then(|file| {
-            if force {
-                Ok(file)
-            } else {
-                source::check_owner(&file).map(|()| file)
-            }
+        let file = file.and_then(|file| match force {
+            true => Ok(file),
+            false => source::check_owner(&file).map(|()| file),
         });
         Self::start(Name::from(path).to_string(), file, directory)
     }
@@ -145,26 +162,23 @@ impl Session {
     }
 
     fn over(scanner: Scanner, sources: Vec<Source>) -> Self {
-        let files = sources
-            .iter()
-            .filter_map(Source::mapped_file)
-            .cloned()
-            .collect();
+        let files = Vec::from_iter(sources.iter().filter_map(Source::mapped_file).cloned());
         Self {
             scanner,
             sources: sources.into(),
             files,
             ended: false,
-            damage_found_by_workers: Mutex::new(None),
+            late_damage: Mutex::new(None),
         }
     }
 
-    /// Its tally, and in pipe mode its build-ids, are complete only after the last window.
+    /// The recording's events and counts. They are complete only after the last window.
     #[inline]
     pub fn recording(&self) -> &Recording {
         &self.scanner.recording
     }
 
+    /// The threads and mappings, as far as the windows so far need them.
     #[inline]
     pub fn timeline(&self) -> &Timeline {
         &self.scanner.timeline
@@ -187,8 +201,8 @@ impl Session {
     }
 
     /// A session of its own over the start of a large file that this one has yet to scan.
-    pub fn preview(&self) -> Option<Self> {
-        let is_fresh = self.recording().file_header.is_some() && self.scanner.is_at_start();
+    pub(crate) fn preview(&self) -> Option<Self> {
+        let is_fresh = self.recording().file_header.is_some() && self.scanner.chunks.position == 0;
         let source = self.sources.front().filter(|_| is_fresh)?.preview()?;
         let mut scanner = Scanner::default();
         (scanner.recording, scanner.timed) = (self.recording().clone(), self.scanner.timed);
@@ -207,6 +221,7 @@ impl Session {
         Ok(())
     }
 
+    /// Adds the recording's name to `cause`.
     pub fn error(&self, cause: impl Into<Cause>) -> Error {
         Error {
             name: self.recording().name.clone(),
@@ -247,7 +262,7 @@ impl Session {
             Progress::Idle => {}
             Progress::Ended => _ = self.sources.pop_front(),
         }
-        self.scanner.close_chunk()
+        self.scanner.chunks.close()
     }
 
     fn scan(&mut self) -> io::Result<Option<Window>> {
@@ -266,24 +281,17 @@ impl Session {
     fn note_damage(&self, chunk: &Chunk, position: u64, kind: DamageKind) {
         let (part, offset) = (chunk.part, chunk.offset_of(position));
         let damage = Damage { part, offset, kind };
-        let mut found = self
-            .damage_found_by_workers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut found = (self.late_damage.lock()).unwrap_or_else(PoisonError::into_inner);
         *found = Some(found.map_or(damage, |found| found.min(damage)));
     }
 
     fn gather_late_damage(&mut self) {
-        let found = self
-            .damage_found_by_workers
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner);
+        let found = (self.late_damage.get_mut()).unwrap_or_else(PoisonError::into_inner);
         let tally = &mut self.scanner.recording.tally;
-        found
-            .take()
-            .into_iter()
-            .for_each(|damage| tally.note_damage(damage));
-        // Zeros past a new end nearly always show as a bad record, whose offset says more.
+        if let Some(damage) = found.take() {
+            tally.note_damage(damage);
+        }
+        // A file that shrank reads as zeros, which mostly show as a bad record at a better offset.
         if let (None, Some(file)) = (tally.damage, self.files.iter().find(|file| file.shrank())) {
             self.scanner.note_damage(file.len() as u64, DamageKind::Cut);
         }

@@ -82,7 +82,7 @@ impl Objects {
             _ if self.inodes.get(&key.path) == Some(&None) => None,
             _ => self.listed.get(&key.path).copied().flatten(),
         };
-        let hashed = |identity: Identity| match self.hashes.get(&identity.stand_in()) {
+        let hashed = |identity: Identity| match self.hashes.get(&identity.provisional_id()) {
             Some(&hash) => identity.with_hash(hash),
             None => identity,
         };

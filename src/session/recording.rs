@@ -9,6 +9,11 @@ use crate::format::{
     record_kind,
 };
 
+/// What is known about a recording apart from its samples and its tasks.
+///
+/// That is its events, and a tally of the records, losses and damage that the scan has met. A
+/// file's header gives the events at once; a pipe gives them in its first records. The tally grows
+/// with each window of the [`Session`](super::Session).
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
     /// What to call it in messages.
@@ -16,10 +21,15 @@ pub struct Recording {
     /// When the file was last written.
     pub modified: Option<std::time::SystemTime>,
     /// `None` in pipe mode.
+    #[doc(hidden)]
     pub file_header: Option<FileHeader>,
+    /// The byte order of its records.
     pub endian: Endian,
+    /// What was sampled.
     pub events: EventTable,
+    #[doc(hidden)]
     pub features: Features,
+    /// What the scan has seen so far.
     pub tally: Tally,
 }
 
@@ -31,7 +41,7 @@ pub struct Tally {
     /// The number of sample records of each event.
     pub samples: Vec<u64>,
     /// Samples whose id belongs to no event.
-    pub strays: u64,
+    pub(crate) strays: u64,
     /// The times of the first and last samples.
     pub sample_times: Option<(u64, u64)>,
     /// Records of any type that a full ring dropped.
@@ -42,7 +52,7 @@ pub struct Tally {
     /// count, so it is throttled at any rate, and only idle time is missed.
     pub throttles: u64,
     /// What our recorder had to work with.
-    pub setup: Option<Setup>,
+    pub(crate) setup: Option<Setup>,
     /// Bytes of hardware trace, which we do not decode.
     pub aux_bytes: u64,
     /// Our recorder began it and has not ended it.
@@ -59,33 +69,45 @@ pub struct Tally {
     pub damage: Option<Damage>,
 }
 
+/// A place at which a recording is corrupt. Reading goes on at the next sound record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Damage {
     /// The number of the `data.N` file of a `--threads` directory that it is in.
     pub part: Option<u32>,
+    /// The byte offset in the file or stream.
     pub offset: u64,
+    /// What is wrong there.
     pub kind: DamageKind,
 }
 
+/// What is wrong with a recording. Of several at one offset, the first listed here is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum DamageKind {
+    /// Its zstd stream is corrupt.
     #[error("its compressed data is corrupt, and what follows cannot be expanded")]
     BadCompression,
+    /// It ends too early.
     #[error("it is cut short")]
     Cut,
+    /// Its header never got the size of the data.
     #[error("its recorder did not finish it")]
     Unfinished,
+    /// A record's size or contents are impossible.
     #[error("a record is corrupt")]
     BadRecord,
+    /// A sample has an id that no event lists.
     #[error("a sample belongs to no event")]
     Stray,
+    /// Its header points to the wrong places.
     #[error("its header is corrupt")]
     BadHeader,
+    /// The sections after the data are missing or corrupt.
     #[error("its description of the machine and its build-ids is missing or corrupt")]
     BadFeatures,
 }
 
 impl Recording {
+    /// The architecture of the machine that was recorded.
     pub fn arch(&self) -> Arch {
         // Pipes of old did not say, and were read where they were made.
         self.features
@@ -162,16 +184,18 @@ impl Recording {
 }
 
 impl Tally {
-    /// Both kinds of loss record cover the same drops, so they are never added.
+    /// How many records were lost. Both kinds of loss record cover the same drops, so they are
+    /// never added.
     pub fn lost(&self) -> u64 {
         self.ring_losses.max(self.sample_losses)
     }
 
+    /// The number of sample records of all events.
     pub fn sample_count(&self) -> u64 {
         self.samples.iter().sum()
     }
 
-    pub fn note_damage(&mut self, damage: Damage) {
+    pub(crate) fn note_damage(&mut self, damage: Damage) {
         self.damage = Some(self.damage.map_or(damage, |known| known.min(damage)));
     }
 }

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::file::RecordingFile;
-use super::framer::{Framer, Place};
+use super::framer::{Framer, Input};
 use super::scanner::Scanner;
 use super::{Cause, sections};
 use crate::format::{Header, HeaderError};
 
-/// Room for the run of largest records that finding the way back after damage looks at.
+/// Holds several of the largest records, which recovery from damage must see at once.
 const STREAM_BUFFER: usize = 512 << 10;
 /// A recorder advances its header a few times a second, so a second try nearly always holds.
 const OPEN_TRIES: usize = 8;
@@ -102,7 +102,7 @@ fn open_stream(mut file: File, scanner: &mut Scanner) -> Result<Vec<Source>, Cau
                 offset,
             })])
         }
-        // File mode keeps its features at the end, and they are needed first.
+        // A file was piped in. Its features come last but are needed first, so it is copied.
         Ok(Header::File(_)) | Err(HeaderError::Cut) => {
             let mut copy = tempfile::tempfile()?;
             copy.write_all(&start)?;
@@ -204,13 +204,13 @@ impl Source {
 
     /// Scans until a window is full, the stream runs dry, or the source ends.
     pub fn advance(&mut self, scanner: &mut Scanner) -> io::Result<Progress> {
-        scanner.part = self.part;
+        scanner.chunks.part = self.part;
         let end = match &mut self.bytes {
             Bytes::Mapped { file, rest } => {
-                let place = Place::File(file, rest.start as u64);
+                let input = Input::File(file, rest.start as u64);
                 rest.start += self
                     .framer
-                    .feed(scanner, &file[rest.clone()], place, true)?;
+                    .feed(scanner, &file[rest.clone()], input, true)?;
                 if rest.start < rest.end {
                     return Ok(Progress::Paused);
                 }
@@ -227,14 +227,14 @@ impl Source {
                     read => read?,
                 };
                 *filled += read;
-                let (bytes, place) = (&buffer[..*filled], Place::Stream(*offset));
-                let used = self.framer.feed(scanner, bytes, place, read == 0)?;
+                let (bytes, input) = (&buffer[..*filled], Input::Stream(*offset));
+                let used = self.framer.feed(scanner, bytes, input, read == 0)?;
                 buffer.copy_within(used..*filled, 0);
                 *filled -= used;
                 *offset += used as u64;
                 if read == 0 {
                     break *offset;
-                } else if scanner.has_full_window() {
+                } else if scanner.chunks.has_full_window() {
                     return Ok(Progress::Paused);
                 } else if is_idle(file) {
                     return Ok(Progress::Idle);
@@ -248,9 +248,9 @@ impl Source {
 
 /// A writer that is merely slower than us is not idle.
 fn is_idle(stream: &File) -> bool {
-    let patience = Timespec {
+    let timeout = Timespec {
         tv_sec: 0,
         tv_nsec: 20_000_000,
     };
-    rustix::event::poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&patience)) == Ok(0)
+    rustix::event::poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&timeout)) == Ok(0)
 }

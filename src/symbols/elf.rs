@@ -142,7 +142,7 @@ impl ElfNames {
         Some(Spans { names: self, cuts })
     }
 
-    /// Whether a function holds this offset by virtue of the edges that spans were cut at.
+    /// Whether the offset lies in a function whose start and end are both edges of spans.
     pub(super) fn has_whole_span_at(&self, offset: u64) -> bool {
         self.binary.address_of(offset).is_some_and(|address| {
             let in_frame = || self.stripped && self.bounds().find(address).is_some();

@@ -8,19 +8,19 @@ use rustc_hash::FxHashMap;
 use super::answers::{Answers, Function};
 use super::{Detail, Place, jit_hints};
 use crate::base::JitImage;
-use crate::binary::{JitHistory, JitRefusal, PerfMap, Store};
+use crate::binary::{JitDump, JitRefusal, PerfMap, Store};
 
 /// Marks an epoch of the recorded map, rather than of the dump.
 const IN_MAP: u32 = 1 << 31;
 
 /// All that names the generated code of one process image.
 pub struct JitNames {
-    dump: Option<Arc<JitHistory>>,
+    dump: Option<Arc<JitDump>>,
     /// Whether the dump's times are the recording's. If not, it names only addresses that never
     /// held another function.
     is_on_clock: bool,
-    /// What the recorder made of the map as it followed it.
-    recorded_map: Option<JitHistory>,
+    /// The lines of the perf map file, with the times at which the recorder saw them.
+    recorded_map: Option<JitDump>,
     /// Read only if the others leave an address unnamed.
     map_files: OnceLock<Vec<Result<Arc<PerfMap>, JitRefusal>>>,
 }
@@ -41,7 +41,7 @@ impl JitNames {
         Self {
             is_on_clock: dump.as_ref().is_some_and(|dump| store.is_on_clock(dump)),
             dump,
-            recorded_map: records.and_then(JitHistory::of_names),
+            recorded_map: records.and_then(JitDump::of_names),
             map_files: OnceLock::new(),
         }
     }
@@ -59,7 +59,7 @@ impl JitNames {
                 false => 0,
             },
             (_, Some(map)) => match map.epoch(address, time) {
-                JitHistory::NO_CODE => 0,
+                JitDump::NO_CODE => 0,
                 epoch => epoch | IN_MAP,
             },
             _ => 0,
@@ -126,7 +126,7 @@ impl JitNames {
     }
 
     pub(super) fn why_unnamed(&self, image: &JitImage, places: &[Place]) -> String {
-        let unsure = |dump: &JitHistory| {
+        let unsure = |dump: &JitDump| {
             let mut timeless = places.iter().filter(|place| place.epoch == 0);
             !self.is_on_clock && timeless.any(|&at| matches!(verdict(dump, at), Verdict::Unsure))
         };
@@ -167,8 +167,8 @@ impl JitNames {
     }
 }
 
-fn named(history: &JitHistory, address: u64, epoch: u32) -> Option<Function<'_>> {
-    let code = history.code(address, epoch)?;
+fn named(dump: &JitDump, address: u64, epoch: u32) -> Option<Function<'_>> {
+    let code = dump.code(address, epoch)?;
     (!code.name.is_empty()).then(|| Function::named(code.name, code.start, code.size))
 }
 
@@ -179,8 +179,8 @@ fn agreed<'a>(mut lines: impl Iterator<Item = (Range<u64>, &'a [u8])>) -> Option
     lines.all(|(_, other)| other == name).then_some(function)
 }
 
-fn verdict(dump: &JitHistory, place: Place) -> Verdict {
-    if place.epoch != 0 && place.epoch != JitHistory::NO_CODE {
+fn verdict(dump: &JitDump, place: Place) -> Verdict {
+    if place.epoch != 0 && place.epoch != JitDump::NO_CODE {
         return Verdict::Code(place.epoch, true);
     }
     let mut epochs = dump.epochs(place.offset);

@@ -19,11 +19,9 @@ mod signature;
 mod spans;
 mod table;
 
-pub use crate::binary::JitHistory;
 pub use demangle::demangle;
 pub use jit::JitNames;
 pub use needs::needed_files;
-
 pub use resolved::{Detail, Frame, MissingFile, Place, Resolved, SourceLine, Symbol, SymbolKind};
 pub use resolver::{Resolver, ResolverOptions};
 pub use signature::Signature;

@@ -67,12 +67,14 @@ impl Overloads {
             return false;
         }
         let own = Mangled::new(symbol);
-        let namesakes = self.named_like(symbol, &own, symbol_at);
-        let home = namesakes.clone().find(|(other, _)| *other == &**symbol);
-        let mut overloads = namesakes.filter(|(other, _)| function.overloads_symbol(&own, other));
+        let same_name = self.named_like(symbol, &own, symbol_at);
+        let own_address = same_name.clone().find(|(other, _)| *other == &**symbol);
+        let mut overloads = same_name.filter(|(other, _)| function.overloads_symbol(&own, other));
         // Of overloads that were folded into one, nothing says which was called.
-        match (overloads.next(), home) {
-            (Some(first), Some((_, home))) => first.1 != home && overloads.all(|it| it.1 != home),
+        match (overloads.next(), own_address) {
+            (Some(first), Some((_, own_address))) => {
+                first.1 != own_address && overloads.all(|it| it.1 != own_address)
+            }
             (first, _) => first.is_some() || self.has_c_function(function.plain(), symbol_at),
         }
     }

@@ -21,6 +21,7 @@ pub enum Subject<'a> {
 /// A counter's state. Fields that the attr's `read_format` leaves out are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
+    /// The count, not scaled.
     pub value: u64,
     /// Nanoseconds for which the event was enabled.
     pub enabled: u64,

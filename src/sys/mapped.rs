@@ -15,7 +15,7 @@ use memmap2::{Mmap, UncheckedAdvice};
 /// The bytes of a file, as long as it was when it was mapped.
 pub struct Mapped {
     map: Mmap,
-    slot: &'static Slot,
+    region: &'static Region,
 }
 
 impl Mapped {
@@ -25,11 +25,11 @@ impl Mapped {
         // check each access against a length that never changes; `on_sigbus` covers truncation.
         let map =
             unsafe { Mmap::map(file) }.inspect_err(super::address_space::exit_if_limit_was_hit)?;
-        let slot = Slot::take();
-        slot.shrank.store(false, SeqCst);
-        slot.start.store(map.as_ptr() as usize, SeqCst);
-        slot.end.store(map.as_ptr() as usize + map.len(), SeqCst);
-        Ok(Self { map, slot })
+        let region = Region::take();
+        region.shrank.store(false, SeqCst);
+        region.start.store(map.as_ptr() as usize, SeqCst);
+        region.end.store(map.as_ptr() as usize + map.len(), SeqCst);
+        Ok(Self { map, region })
     }
 
     /// Gives back the whole pages in `range`. They are read again if touched.
@@ -48,7 +48,7 @@ impl Mapped {
 
     /// Whether a read went past the file's new end, and so saw zeros.
     pub fn shrank(&self) -> bool {
-        self.slot.shrank.load(SeqCst)
+        self.region.shrank.load(SeqCst)
     }
 }
 
@@ -62,53 +62,53 @@ impl Deref for Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        self.slot.end.store(0, SeqCst);
-        let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.free.push(self.slot);
+        self.region.end.store(0, SeqCst);
+        let mut registry = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner);
+        registry.free.push(self.region);
     }
 }
 
-/// Where one live mapping is. Slots are reused but never freed, so the handler needs no lock.
+/// Where one live mapping is. Regions are reused but never freed, so the handler needs no lock.
 #[derive(Default)]
-struct Slot {
+struct Region {
     start: AtomicUsize,
-    /// Zero while the slot is free.
+    /// Zero while the region is free.
     end: AtomicUsize,
     shrank: AtomicBool,
-    next: OnceLock<&'static Slot>,
+    next: OnceLock<&'static Region>,
 }
 
-struct Slots {
-    free: Vec<&'static Slot>,
-    /// The link that the next new slot fills.
-    tail: &'static OnceLock<&'static Slot>,
+struct Registry {
+    free: Vec<&'static Region>,
+    /// The link that the next new region fills.
+    tail: &'static OnceLock<&'static Region>,
 }
 
-static FIRST_SLOT: OnceLock<&'static Slot> = OnceLock::new();
-static SLOTS: Mutex<Slots> = Mutex::new(Slots {
+static FIRST_REGION: OnceLock<&'static Region> = OnceLock::new();
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
     free: Vec::new(),
-    tail: &FIRST_SLOT,
+    tail: &FIRST_REGION,
 });
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 static PREVIOUS_ACTION: OnceLock<libc::sigaction> = OnceLock::new();
 
-impl Slot {
+impl Region {
     fn take() -> &'static Self {
-        let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.free.pop().unwrap_or_else(|| {
-            let slot = *slots.tail.get_or_init(|| Box::leak(Box::default()));
-            slots.tail = &slot.next;
-            slot
+        let mut registry = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner);
+        registry.free.pop().unwrap_or_else(|| {
+            let region = *registry.tail.get_or_init(|| Box::leak(Box::default()));
+            registry.tail = &region.next;
+            region
         })
     }
 
-    /// The slot of the mapping that holds `address`, and where that mapping ends.
+    /// The region of the mapping that holds `address`, and where that mapping ends.
     fn holding(address: usize) -> Option<(&'static Self, usize)> {
-        std::iter::successors(FIRST_SLOT.get(), |slot| slot.next.get()).find_map(|&slot| {
-            let end = slot.end.load(SeqCst);
-            let holds = (slot.start.load(SeqCst)..end).contains(&address);
-            // Another thread may have reused the slot between the two loads.
-            (holds && slot.end.load(SeqCst) == end).then_some((slot, end))
+        std::iter::successors(FIRST_REGION.get(), |region| region.next.get()).find_map(|&region| {
+            let end = region.end.load(SeqCst);
+            let holds = (region.start.load(SeqCst)..end).contains(&address);
+            // Another thread may have reused the region between the two loads.
+            (holds && region.end.load(SeqCst) == end).then_some((region, end))
         })
     }
 }
@@ -129,10 +129,10 @@ fn install_handler() -> libc::sigaction {
 extern "C" fn on_sigbus(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`.
     let (is_fault, address) = unsafe { ((*info).si_code > 0, (*info).si_addr() as usize) };
-    if is_fault && let Some((slot, end)) = Slot::holding(address) {
+    if is_fault && let Some((region, end)) = Region::holding(address) {
         let start = address & !(PAGE_SIZE.load(SeqCst) - 1);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-        slot.shrank.store(true, SeqCst);
+        region.shrank.store(true, SeqCst);
         // SAFETY: the range lies in a mapping that the faulting thread borrows, so it is live.
         let zeros = unsafe { libc::mmap(start as _, end - start, libc::PROT_READ, flags, -1, 0) };
         if zeros != libc::MAP_FAILED {

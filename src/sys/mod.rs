@@ -16,7 +16,6 @@ pub(crate) mod priority;
 mod private_mount;
 pub(crate) mod process_memory;
 pub(crate) mod procfs;
-pub(crate) mod progress;
 pub(crate) mod ring;
 pub mod signals;
 pub(crate) mod skip_key;

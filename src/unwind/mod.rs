@@ -83,9 +83,9 @@ impl<'a> Snapshot<'a> {
 /// Whether PEBS or IBS noted a user instruction, and the kernel took the rest at a later interrupt.
 /// Other events ignore a request for precision.
 fn is_precise(attr: &Attr, sample: &Sample) -> bool {
-    const EXACT_IP: u16 = 1 << 14;
+    const PERF_RECORD_MISC_EXACT_IP: u16 = 1 << 14;
     use event_kind::{BREAKPOINT, SOFTWARE, TRACEPOINT};
-    (attr.precise_ip() > 0 || sample.misc & EXACT_IP != 0)
+    (attr.precise_ip() > 0 || sample.misc & PERF_RECORD_MISC_EXACT_IP != 0)
         && ![SOFTWARE, TRACEPOINT, BREAKPOINT].contains(&attr.kind)
         && sample.mode() == CpuMode::User
 }

@@ -144,12 +144,12 @@ impl UnwindTable {
             Some(Rule::General(general)) => !general.signal,
             _ => true,
         };
-        let is_planted = !exact && needs_call && !self.follows_call(offset);
-        if !exact && (is_planted || described.is_none()) && (idioms.ends_thread)(site) {
-            let trampoline = is_planted;
+        let has_no_call = !exact && needs_call && !self.follows_call(offset);
+        if !exact && (has_no_call || described.is_none()) && (idioms.ends_thread)(site) {
+            let trampoline = has_no_call;
             return Some(Rule::Root { trampoline });
         }
-        if is_planted {
+        if has_no_call {
             let entry = self.eh_frame_entry(address + 1);
             let starts_function = entry.is_some_and(|(.., fde)| fde.initial_address() > address);
             return Some(Rule::NotAReturn { starts_function });

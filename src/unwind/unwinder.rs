@@ -15,7 +15,7 @@ use crate::format::Registers;
 /// The innermost frames, which change the most, are within this many cache lines.
 const TOP_LINES: usize = 8;
 /// About 6 MB. A full cache starts again.
-const MAX_CACHED_PLACES: usize = 200_000;
+const MAX_CACHED_ADDRESSES: usize = 200_000;
 const MAX_CACHED_RULES: usize = 30_000;
 
 /// Unwinds samples. It caches rules, but one sample never decides another's stack.
@@ -108,10 +108,10 @@ fn first_frame(snapshot: &Snapshot) -> Option<Frame> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct RuleId(u32);
 
-/// The rules met so far. Many places share one rule, so the rules in use stay in the CPU's cache.
+/// The rules met so far. Many addresses share one rule, so the rules in use stay in the CPU's cache.
 #[derive(Default)]
 pub(super) struct Rules {
-    by_place: FxHashMap<(u64, u64), RuleId>,
+    by_address: FxHashMap<(u64, u64), RuleId>,
     distinct: Interner<Rule>,
     generated: Option<GeneratedCode>,
     context: Option<cfi::Context>,
@@ -121,18 +121,18 @@ impl Rules {
     /// The rule for a frame whose address is at `offset`.
     #[inline]
     pub fn at(&mut self, table: &UnwindTable, offset: u64, exact: bool) -> RuleId {
-        let place = (table.id() << 1 | u64::from(exact), offset);
-        match self.by_place.get(&place) {
+        let key = (table.id() << 1 | u64::from(exact), offset);
+        match self.by_address.get(&key) {
             Some(&id) => id,
-            None => self.load(table, place, exact),
+            None => self.load(table, key, exact),
         }
     }
 
     #[cold]
-    fn load(&mut self, table: &UnwindTable, place: (u64, u64), exact: bool) -> RuleId {
-        let rule = table.rule(place.1, exact, self.context.get_or_insert_default());
+    fn load(&mut self, table: &UnwindTable, key: (u64, u64), exact: bool) -> RuleId {
+        let rule = table.rule(key.1, exact, self.context.get_or_insert_default());
         let id = RuleId(self.distinct.insert_full(rule).0 as u32);
-        self.by_place.insert(place, id);
+        self.by_address.insert(key, id);
         id
     }
 
@@ -153,13 +153,13 @@ impl Rules {
     }
 
     fn trim(&mut self) {
-        if self.by_place.len() > MAX_CACHED_PLACES || self.distinct.len() > MAX_CACHED_RULES {
+        if self.by_address.len() > MAX_CACHED_ADDRESSES || self.distinct.len() > MAX_CACHED_RULES {
             self.clear();
         }
     }
 
     fn clear(&mut self) {
-        self.by_place.clear();
+        self.by_address.clear();
         self.distinct.clear();
     }
 }

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
-use rustc_hash::FxHashMap;
-
-use crate::base::{Arch, Name, ObjectKey, ObjectKind};
+use crate::base::{Arch, ObjectKey, ObjectKind};
 use crate::binary::{Binary, Store, Unavailable};
 use crate::profile::Function;
 
@@ -87,13 +84,18 @@ impl Image {
             }
             ObjectKind::Kernel { anchor } => {
                 let binary = store.open(key).map_err(|_| NoCode::Kernel)?;
-                let slide = anchor.as_ref().and_then(|anchor| slide(&binary, anchor));
+                let slide = match anchor {
+                    Some((name, at @ 1..)) => {
+                        binary.symbol_value(name).map(|it| at.wrapping_sub(it))
+                    }
+                    _ => None,
+                };
                 let bytes = binary.bytes_at(function.start.wrapping_sub(slide.unwrap_or(0)));
                 from_file(&binary, bytes, function.start, Linking::Loaded)
             }
             ObjectKind::Module { .. } => {
                 let binary = store.open(key)?;
-                let bytes = module_code(&binary, &function.name());
+                let bytes = binary.code_of_symbol(&function.name());
                 from_file(&binary, bytes, function.start, Linking::Unlinked)
             }
             ObjectKind::Jit(image) => {
@@ -135,59 +137,4 @@ fn prefix(bytes: &[u8], size: u64) -> Result<Vec<u8>, NoCode> {
         size if size > MAX_FUNCTION_BYTES => Err(NoCode::TooLarge),
         size => Ok(bytes[..size as usize].to_vec()),
     }
-}
-
-fn slide(vmlinux: &Binary, (symbol, address): &(Name, u64)) -> Option<u64> {
-    let file = object::File::parse(vmlinux.data()).ok()?;
-    let linked = file.symbol_by_name_bytes(symbol)?.address();
-    (*address != 0).then_some(address.wrapping_sub(linked))
-}
-
-/// The code of the only function of this name.
-fn module_code<'a>(module: &'a Binary, name: &[u8]) -> Option<&'a [u8]> {
-    let file = object::File::parse(module.data()).ok()?;
-    let mut named = file
-        .symbols()
-        .filter(|symbol| symbol.name_bytes() == Ok(name));
-    let symbol = named.next().filter(|_| named.next().is_none())?;
-    let section = file.section_by_index(symbol.section_index()?).ok()?;
-    section.data_range(symbol.address(), symbol.size()).ok()?
-}
-
-/// What a slot of the global offset table holds once the program runs.
-pub(super) enum Slot {
-    Symbol(Name),
-    Address(u64),
-}
-
-/// The slots through which position-independent code calls, by their address.
-pub(super) fn slots(binary: &Binary) -> FxHashMap<u64, Slot> {
-    let (Some(table), Ok(file)) = (binary.section(".got"), object::File::parse(binary.data()))
-    else {
-        return FxHashMap::default();
-    };
-    let stored = table
-        .data
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| Slot::Address(u64::from_le_bytes(word)));
-    let addresses = (0..).map(|index: u64| table.address.wrapping_add(8 * index));
-    let mut slots: FxHashMap<_, _> = addresses.zip(stored).collect();
-    let symbols = file.dynamic_symbol_table();
-    for (address, relocation) in file.dynamic_relocations().into_iter().flatten() {
-        let Some(slot) = slots.get_mut(&address) else {
-            continue;
-        };
-        *slot = match (relocation.target(), &symbols) {
-            (RelocationTarget::Symbol(index), Some(symbols)) => {
-                let name = symbols
-                    .symbol_by_index(index)
-                    .and_then(|symbol| symbol.name_bytes());
-                Slot::Symbol(name.unwrap_or_default().into())
-            }
-            _ => Slot::Address(relocation.addend() as u64),
-        };
-    }
-    slots
 }

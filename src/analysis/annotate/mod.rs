@@ -14,11 +14,11 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 
 use crate::base::{Name, ObjectId, ObjectKey, ObjectKind, escape};
-use crate::binary::Memo;
+use crate::binary::{GotEntry, Memo};
 use crate::profile::{FunctionKind, Profile, Weight, explain_missing};
 use crate::symbols::{Detail, Place, SymbolKind, demangle};
 use disassembly::{Instruction, Target, disassemble};
-use image::{Image, Linking, Slot};
+use image::{Image, Linking};
 use listing::Listing;
 use sources::{SourceFile, Sources};
 
@@ -71,7 +71,7 @@ pub struct Annotator<'a> {
     profile: &'a Profile,
     options: Options,
     sources: Sources,
-    slots: Memo<ObjectId, Arc<FxHashMap<u64, Slot>>>,
+    slots: Memo<ObjectId, Arc<FxHashMap<u64, GotEntry>>>,
 }
 
 impl<'a> Annotator<'a> {
@@ -190,7 +190,7 @@ impl<'a> Annotator<'a> {
             .filter(|_| image.linking == Linking::Segments);
         let slots = linked.map(|binary| {
             self.slots
-                .get(&subject.object, || Arc::new(image::slots(binary)))
+                .get(&subject.object, || Arc::new(binary.got_entries()))
         });
         let mut named = Vec::new();
         for instruction in instructions {
@@ -206,11 +206,11 @@ impl<'a> Annotator<'a> {
                 None => continue,
             };
             let (address, suffix) = match slot {
-                Some(Slot::Symbol(name)) => {
+                Some(GotEntry::Symbol(name)) => {
                     let _ = write!(instruction.text, " <{}@got>", escape(&demangle(name)));
                     continue;
                 }
-                Some(Slot::Address(held)) => (*held, "@got"),
+                Some(GotEntry::Address(held)) => (*held, "@got"),
                 None => (address, ""),
             };
             named.extend(

@@ -187,7 +187,7 @@ impl Cache {
         })
     }
 
-    /// Like [`Cache::holds`], for a file that is at hand. A build-id does not show that it is held.
+    /// Like [`Cache::holds`], but compares with the file itself, as others may share its build-id.
     pub(super) fn holds_exactly(&self, identity: Identity, kind: EntryKind, len: u64) -> bool {
         kind != EntryKind::Elf && self.holds(identity, kind, len)
     }
@@ -299,7 +299,7 @@ impl Cache {
         (!table.is_empty()).then_some(table)
     }
 
-    /// Writes a file with `fill`, which says whether its source held still, and checks the result.
+    /// Writes a file with `fill`, which says whether its source was unchanged, and checks the result.
     pub(super) fn write(
         &self,
         name: &Path,

@@ -102,7 +102,7 @@ impl Cache {
         replace_link(name.as_ref(), &self.link(id).join("elf"))
     }
 
-    /// Does for a file that was held already what writing it would have.
+    /// Updates the links of a file that is cached already, as copying it would have.
     pub(super) fn link_held(&self, identity: Identity, kind: EntryKind) -> Result<(), CacheError> {
         let digest = self.digest_of(identity).filter(|_| kind == EntryKind::Elf);
         let linked = digest.map(|digest| self.link_version(identity, digest));

@@ -21,6 +21,7 @@ use crate::base::{BuildId, Identity, ObjectKey};
 use http::{Answer, Progress};
 use misses::Misses;
 use settings::{Server, Settings};
+pub(crate) use wait::{DownloadDisplay, DownloadStage};
 use wait::{Wait, notice};
 
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +124,10 @@ impl Debuginfod {
         SHARED.clone()
     }
 
+    pub(crate) fn show_on(display: &'static dyn DownloadDisplay) {
+        let _ = wait::DISPLAY.set(display);
+    }
+
     /// The file with the requested build-id. A download is kept in `cache`.
     pub(super) fn find(&self, request: Request, cache: &Cache) -> Option<Binary> {
         self.cached_by_elfutils(request).or_else(|| {
@@ -173,8 +178,8 @@ impl Debuginfod {
         let asked = Instant::now();
         while !pending.is_empty() {
             // Another thread may have waited for them long enough already.
-            let is_futile = || pending.iter().all(|server| server.failed.load(Relaxed));
-            let (url, answer) = match wait.next(&answers, asked, is_futile) {
+            let all_failed = || pending.iter().all(|server| server.failed.load(Relaxed));
+            let (url, answer) = match wait.next(&answers, asked, all_failed) {
                 Ok(answer) => answer,
                 Err(failure) => {
                     (pending.iter()).for_each(|server| report(server, request, &failure));
@@ -203,11 +208,11 @@ impl Debuginfod {
             true => Some(answer.signature().ok_or(ima::Refusal::Unsigned)?),
             false => None,
         };
-        wait.start_download(answer.size());
+        wait.show(DownloadStage::Receiving(answer.size()));
         let progress = answer.receive();
         let file = loop {
             match wait.next(&progress, Instant::now(), || false)?? {
-                Progress::Received(bytes) => wait.advance(bytes),
+                Progress::Received(bytes) => wait.received = bytes,
                 Progress::Complete(file) => break file,
             }
         };
@@ -225,12 +230,12 @@ fn report(server: &Server, request: Request, failure: &Failure) {
         Failure::Skipped => {}
         Failure::TimedOut(_) | Failure::Server(_) | Failure::Unverified(ima::Refusal::NoKeys) => {
             if !server.failed.swap(true, Relaxed) {
-                notice(format_args!(
+                notice(&format!(
                     "debuginfod server {host}: {failure}; going on without it (DEBUGINFOD_URLS names it)"
                 ));
             }
         }
-        _ => notice(format_args!(
+        _ => notice(&format!(
             "debuginfod server {host}: no {request}: {failure}"
         )),
     }

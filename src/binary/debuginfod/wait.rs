@@ -1,22 +1,36 @@
 //! The wait for one file: its time limits, what the user sees, and the key that ends it.
 
-use std::fmt::Arguments;
-use std::io::{self, Write};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::settings::Settings;
 use super::{Failure, Request};
+use crate::sys::signals;
 use crate::sys::skip_key::SkipKey;
-use crate::sys::{progress, signals};
 
 /// Most requests are misses, which end sooner than this and are not worth showing.
 const QUIET: Duration = Duration::from_secs(1);
 /// How often the clock and the key are looked at.
 const TICK: Duration = Duration::from_millis(50);
+
+/// Without one, as in a program that uses the library, downloads are silent.
+pub(super) static DISPLAY: OnceLock<&dyn DownloadDisplay> = OnceLock::new();
+
+/// Tells the user what debuginfod is doing.
+pub(crate) trait DownloadDisplay: Sync {
+    fn notice(&self, text: &str);
+    /// Shows `text` until the returned function is dropped. That is called with the bytes so far.
+    fn show(&self, text: String, stage: DownloadStage) -> Box<dyn Fn(u64)>;
+}
+
+pub(crate) enum DownloadStage {
+    Waiting,
+    /// With the file's size, if the server gave it.
+    Receiving(Option<u64>),
+}
 
 pub(super) struct Wait<'a> {
     request: Request<'a>,
@@ -24,7 +38,8 @@ pub(super) struct Wait<'a> {
     /// Set once the user wants no more downloads.
     skipped: &'a AtomicBool,
     started: Instant,
-    bar: Option<ProgressBar>,
+    pub received: u64,
+    update: Option<Box<dyn Fn(u64)>>,
     key: Option<SkipKey>,
 }
 
@@ -35,20 +50,22 @@ impl<'a> Wait<'a> {
             settings,
             skipped,
             started: Instant::now(),
-            bar: None,
+            received: 0,
+            update: None,
             key: None,
         }
     }
 
-    /// The next message of a server, from which nothing has come `since` then.
+    /// Waits for a server's next message. The timeout counts from `since`.
     pub fn next<T>(
         &mut self,
         messages: &Receiver<T>,
         since: Instant,
-        is_futile: impl Fn() -> bool,
+        should_give_up: impl Fn() -> bool,
     ) -> Result<T, Failure> {
         loop {
             self.check_skipped()?;
+            self.update.iter().for_each(|update| update(self.received));
             if let Some(limit) = self.settings.max_time
                 && self.started.elapsed() > limit
             {
@@ -59,13 +76,11 @@ impl<'a> Wait<'a> {
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Failure::Server("cannot start a thread".into()));
                 }
-                Err(RecvTimeoutError::Timeout) if is_futile() => return Err(Failure::Skipped),
+                Err(RecvTimeoutError::Timeout) if should_give_up() => return Err(Failure::Skipped),
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            match &self.bar {
-                Some(bar) => bar.tick(),
-                None if self.started.elapsed() > QUIET => self.show("waiting for", "{elapsed}"),
-                None => {}
+            if self.update.is_none() && self.started.elapsed() > QUIET {
+                self.show(DownloadStage::Waiting);
             }
             if let Some(limit) = self.settings.timeout.filter(|&it| since.elapsed() > it) {
                 return Err(Failure::TimedOut(limit));
@@ -73,23 +88,10 @@ impl<'a> Wait<'a> {
         }
     }
 
-    pub fn start_download(&mut self, size: Option<u64>) {
-        let amount = size.map_or("{bytes}", |_| "{bytes}/{total_bytes}");
-        self.show("downloading", amount);
-        if let Some((bar, size)) = self.bar.as_ref().zip(size) {
-            bar.set_length(size);
-        }
-    }
-
-    /// `bytes` have come so far.
-    pub fn advance(&self, bytes: u64) {
-        self.bar.iter().for_each(|bar| bar.set_position(bytes));
-    }
-
     fn check_skipped(&self) -> Result<(), Failure> {
         if self.key.as_ref().is_some_and(SkipKey::was_pressed) && !self.skipped.swap(true, Relaxed)
         {
-            notice(format_args!("debuginfod: skipped for the rest of this run"));
+            notice("debuginfod: skipped for the rest of this run");
         }
         match self.skipped.load(Relaxed) || signals::is_stop_pending() {
             true => Err(Failure::Skipped),
@@ -97,22 +99,19 @@ impl<'a> Wait<'a> {
         }
     }
 
-    /// A bar on a terminal, and one line elsewhere. `amount` is a piece of the bar's template.
-    fn show(&mut self, action: &str, amount: &str) {
-        let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-        let bar = self.bar.insert(progress::bars().add(bar));
+    pub fn show(&mut self, stage: DownloadStage) {
+        let Some(display) = DISPLAY.get() else { return };
         self.key = self.key.take().or_else(SkipKey::take);
         let skip = match self.key {
             Some(_) => "Ctrl-C skips",
             None => "an empty DEBUGINFOD_URLS skips",
         };
+        let action = match stage {
+            DownloadStage::Waiting => "waiting for",
+            DownloadStage::Receiving(_) => "downloading",
+        };
         let text = format!("debuginfod: {action} {} ({skip})", self.request);
-        if bar.is_hidden() {
-            notice(format_args!("{text}"));
-        } else if let Ok(style) = ProgressStyle::with_template(&format!("{{msg}} {amount}")) {
-            bar.set_style(style);
-            bar.set_message(text);
-        }
+        (self.received, self.update) = (0, Some(display.show(text, stage)));
     }
 }
 
@@ -123,6 +122,6 @@ impl Drop for Wait<'_> {
     }
 }
 
-pub(super) fn notice(text: Arguments) {
-    let _ = progress::bars().suspend(|| writeln!(io::stderr(), "{text}"));
+pub(super) fn notice(text: &str) {
+    DISPLAY.get().inspect(|display| display.notice(text));
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use gimli::{EndianSlice, Reader, RunTimeEndian};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Contents, Timeline};
+use super::{Contents, RangeIndex};
 
 mod write;
 
@@ -26,23 +26,26 @@ const V8_LINE_BIAS: u64 = 0x40;
 
 type Input<'a> = EndianSlice<'a, RunTimeEndian>;
 
-/// All the code that a jitdump describes. An *epoch* numbers one stay of one code at one address.
-/// It depends on that stay alone, so it means the same in a part of the dump as in the whole.
-pub struct JitHistory {
+/// All the code that a jitdump describes.
+///
+/// A runtime reuses addresses, so an address alone does not name a function. An *epoch* says which
+/// load of code at that address is meant. It is a hash of the load's record, so it is the same in
+/// an extract of the dump as in the whole.
+pub struct JitDump {
     contents: Contents,
     endian: RunTimeEndian,
     monotonic: bool,
     from_v8: bool,
     /// In order of time.
-    stays: Vec<Stay>,
-    timeline: Timeline,
-    /// Each stay's epoch and index, sorted.
+    loads: Vec<CodeLoad>,
+    index: RangeIndex,
+    /// Each load's epoch and index, sorted.
     by_epoch: Vec<(u32, u32)>,
 }
 
-/// Byte ranges are in the dump.
+/// One function placed at one address, by a load or a move. Byte ranges are in the dump.
 #[derive(Clone)]
-struct Stay {
+struct CodeLoad {
     epoch: u32,
     time: u64,
     start: u64,
@@ -64,7 +67,7 @@ pub struct JitCode<'a> {
     pub code: &'a [u8],
 }
 
-impl JitHistory {
+impl JitDump {
     /// The epoch of an address that held no known code at the time asked.
     pub const NO_CODE: u32 = 1 << 30;
 
@@ -87,29 +90,29 @@ impl JitHistory {
             // A record that is too short for its kind is skipped like one of an unknown kind.
             let _ = parser.read(kind, time, body, file);
         }
-        let mut stays = parser.stays;
-        stays.sort_by_key(|stay| stay.time);
-        for stay in &mut stays {
+        let mut loads = parser.loads;
+        loads.sort_by_key(|load| load.time);
+        for load in &mut loads {
             let what = (
-                stay.time,
-                stay.start,
-                stay.size,
-                &contents[stay.name.clone()],
+                load.time,
+                load.start,
+                load.size,
+                &contents[load.name.clone()],
             );
-            stay.epoch = (FxBuildHasher.hash_one(what) % u64::from(Self::NO_CODE - 1)) as u32 + 1;
+            load.epoch = (FxBuildHasher.hash_one(what) % u64::from(Self::NO_CODE - 1)) as u32 + 1;
         }
-        let mut by_epoch: Vec<_> = stays.iter().map(|stay| stay.epoch).zip(0..).collect();
+        let mut by_epoch: Vec<_> = loads.iter().map(|load| load.epoch).zip(0..).collect();
         radsort::sort_by_key(&mut by_epoch, |&(epoch, _)| epoch);
-        let ranges = stays
+        let ranges = loads
             .iter()
             .map(|s| s.start..s.start.saturating_add(s.size));
         Some(Self {
-            timeline: Timeline::new(ranges),
+            index: RangeIndex::new(ranges),
             contents,
             endian,
             monotonic: flags & FLAG_ARCH_TIMESTAMP == 0,
             from_v8,
-            stays,
+            loads,
             by_epoch,
         })
     }
@@ -121,69 +124,67 @@ impl JitHistory {
 
     /// Whether no time in it is later than zero.
     pub(crate) fn is_timeless(&self) -> bool {
-        self.stays.last().is_none_or(|stay| stay.time == 0)
+        self.loads.last().is_none_or(|load| load.time == 0)
     }
 
     /// The epoch of the code that was at `address` at `time`, on the dump's clock.
     pub fn epoch(&self, address: u64, time: u64) -> u32 {
-        let latest = self
-            .timeline
-            .latest(address, |n| self.stays[n].time <= time);
-        latest.map_or(Self::NO_CODE, |n| self.stays[n].epoch)
+        let latest = self.index.latest(address, |n| self.loads[n].time <= time);
+        latest.map_or(Self::NO_CODE, |n| self.loads[n].epoch)
     }
 
     /// The epochs of all code that was ever at `address`.
     pub fn epochs(&self, address: u64) -> impl Iterator<Item = u32> {
-        self.timeline.all(address).map(|n| self.stays[n].epoch)
+        self.index.all(address).map(|n| self.loads[n].epoch)
     }
 
     /// `None` also in the rare case that two functions at `address` have that epoch.
-    fn stay(&self, address: u64, epoch: u32) -> Option<&Stay> {
+    fn load(&self, address: u64, epoch: u32) -> Option<&CodeLoad> {
         let first = self.by_epoch.partition_point(|&(each, _)| each < epoch);
-        let mut stays = (self.by_epoch[first..].iter())
+        let mut loads = (self.by_epoch[first..].iter())
             .take_while(|&&(each, _)| each == epoch)
-            .map(|&(_, index)| &self.stays[index as usize])
-            .filter(|stay| address.wrapping_sub(stay.start) < stay.size);
-        let name = |stay: &Stay| &self.contents[stay.name.clone()];
-        let stay = stays.next()?;
-        stays.all(|other| name(other) == name(stay)).then_some(stay)
+            .map(|&(_, index)| &self.loads[index as usize])
+            .filter(|load| address.wrapping_sub(load.start) < load.size);
+        let name = |load: &CodeLoad| &self.contents[load.name.clone()];
+        let load = loads.next()?;
+        loads.all(|other| name(other) == name(load)).then_some(load)
     }
 
     /// The code of an epoch that `address` gave.
     pub fn code(&self, address: u64, epoch: u32) -> Option<JitCode<'_>> {
-        let stay = self.stay(address, epoch)?;
+        let load = self.load(address, epoch)?;
         Some(JitCode {
-            start: stay.start,
-            size: stay.size,
-            name: &self.contents[stay.name.clone()],
+            start: load.start,
+            size: load.size,
+            name: &self.contents[load.name.clone()],
             // Padding, if there is any, follows the code.
-            code: (self.contents[stay.code.clone()].get(..stay.size as usize)).unwrap_or_default(),
+            code: (self.contents[load.code.clone()].get(..load.size as usize)).unwrap_or_default(),
         })
     }
 
     /// A code's line table, sorted: from each address on, the file and the line.
     /// Empty if it has none that is sound.
     pub fn lines(&self, address: u64, epoch: u32) -> Vec<(u64, &[u8], u32)> {
-        let read = |stay: &Stay| {
-            self.read_lines(stay, None).or_else(|| {
+        let read = |load: &CodeLoad| {
+            self.read_lines(load, None).or_else(|| {
                 // Node 20 writes freed memory where the script's name should be, at its length.
                 let script =
-                    script_of(&self.contents[stay.name.clone()]).filter(|_| self.from_v8)?;
-                self.read_lines(stay, Some(script))
+                    script_of(&self.contents[load.name.clone()]).filter(|_| self.from_v8)?;
+                self.read_lines(load, Some(script))
             })
         };
-        let mut lines = self.stay(address, epoch).and_then(read).unwrap_or_default();
+        let mut lines = self.load(address, epoch).and_then(read).unwrap_or_default();
         lines.sort_by_key(|&(address, ..)| address);
         lines
     }
 
-    /// With `script`, each entry must have the same stand-in for that name.
+    /// With `script`, each entry's file name is skipped, and must be the same garbage in all.
     fn read_lines<'a>(
         &'a self,
-        stay: &Stay,
+        load: &CodeLoad,
         script: Option<&'a [u8]>,
     ) -> Option<Vec<(u64, &'a [u8], u32)>> {
-        let mut table = Input::new(&self.contents[stay.lines.clone()], self.endian);
+        let mut table = Input::new(&self.contents[load.lines.clone()], self.endian);
         let bias = if self.from_v8 { V8_LINE_BIAS } else { 0 };
         let mut previous: Option<&[u8]> = None;
         let entries = (0..table.read_u64().ok()?).map(|_| {
@@ -191,8 +192,8 @@ impl JitHistory {
             table.skip(4).ok()?;
             let file = match script {
                 Some(script) => {
-                    let stand_in = table.split(script.len() + 1).ok()?.slice();
-                    (*previous.get_or_insert(stand_in) == stand_in).then_some(script)?
+                    let garbage = table.split(script.len() + 1).ok()?.slice();
+                    (*previous.get_or_insert(garbage) == garbage).then_some(script)?
                 }
                 None => match table.read_null_terminated_slice().ok()?.slice() {
                     b"\xff" => previous?,
@@ -202,8 +203,8 @@ impl JitHistory {
                     file => *previous.insert(file),
                 },
             };
-            let offset = address.wrapping_sub(bias).wrapping_sub(stay.first_start);
-            (offset <= stay.size).then_some((stay.start.wrapping_add(offset), file, line))
+            let offset = address.wrapping_sub(bias).wrapping_sub(load.first_start);
+            (offset <= load.size).then_some((load.start.wrapping_add(offset), file, line))
         });
         let lines = entries.collect::<Option<_>>()?;
         // Only padding may be left.
@@ -229,8 +230,8 @@ fn next_record<'a>(records: &mut Input<'a>) -> gimli::Result<(u32, u64, Input<'a
 
 #[derive(Default)]
 struct Parser {
-    stays: Vec<Stay>,
-    /// The first stay of each code, by the runtime's number for it.
+    loads: Vec<CodeLoad>,
+    /// The first load of each code, by the runtime's number for it.
     by_index: FxHashMap<u64, usize>,
     /// Line tables, by address: each comes before the load of its code.
     lines: FxHashMap<u64, Range<usize>>,
@@ -244,8 +245,8 @@ impl Parser {
                 body.skip(16)?;
                 let (start, size, index) = (body.read_u64()?, body.read_u64()?, body.read_u64()?);
                 let name = place(body.read_null_terminated_slice()?);
-                self.by_index.insert(index, self.stays.len());
-                self.stays.push(Stay {
+                self.by_index.insert(index, self.loads.len());
+                self.loads.push(CodeLoad {
                     epoch: 0,
                     time,
                     start,
@@ -260,8 +261,8 @@ impl Parser {
                 body.skip(24)?;
                 let (start, size, index) = (body.read_u64()?, body.read_u64()?, body.read_u64()?);
                 if let Some(&loaded) = self.by_index.get(&index) {
-                    let loaded = self.stays[loaded].clone();
-                    self.stays.push(Stay {
+                    let loaded = self.loads[loaded].clone();
+                    self.loads.push(CodeLoad {
                         time,
                         start,
                         size,

@@ -5,10 +5,10 @@ use std::ops::Range;
 use gimli::{Endianity, RunTimeEndian};
 
 use super::{CODE_LOAD, CODE_MOVE, DEBUG_INFO, HEADER_SIZE, MAGIC, RECORD_HEADER_SIZE};
-use super::{Contents, JitHistory};
+use super::{Contents, JitDump};
 
-impl JitHistory {
-    /// Reads records that [`JitHistory::put_name`] wrote.
+impl JitDump {
+    /// Reads records that [`JitDump::put_name`] wrote.
     pub(crate) fn of_names(records: &[u8]) -> Option<Self> {
         let mut header = [0; HEADER_SIZE];
         header[..4].copy_from_slice(&MAGIC.to_le_bytes());
@@ -39,25 +39,25 @@ impl JitHistory {
             self.endian.write_u32(&mut out[8..12], HEADER_SIZE as u32);
         }
         let part = |range: &Range<usize>| &self.contents[range.clone()];
-        for stay in &self.stays {
-            let (time, start, size, first) = (stay.time, stay.start, stay.size, stay.first_start);
+        for load in &self.loads {
+            let (time, start, size, first) = (load.time, load.start, load.size, load.first_start);
             let is_seen = forked.is_none_or(|forked| time <= forked)
                 || shared.iter().any(|shared| shared.contains(&start));
             if !is_seen || !is_wanted(start..start.saturating_add(size)) {
                 continue;
             }
             let (endian, index) = (self.endian, out.len() as u64);
-            if !stay.lines.is_empty() {
+            if !load.lines.is_empty() {
                 put(
                     endian,
                     (DEBUG_INFO, time),
                     &[first],
-                    &[part(&stay.lines)],
+                    &[part(&load.lines)],
                     out,
                 );
             }
             // Lines refer to where code was loaded, so moved code is loaded there with no size.
-            let code = [part(&stay.name), &[0], part(&stay.code)];
+            let code = [part(&load.name), &[0], part(&load.code)];
             let loaded = if start == first { size } else { 0 };
             put(
                 endian,

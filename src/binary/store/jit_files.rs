@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Store;
 use crate::base::{BuildId, JitFile, JitImage};
 use crate::binary::{
-    Contents, EntryKind, JitHistory, JitRefusal, JitWriter, PerfMap, content_identity,
+    Contents, EntryKind, JitDump, JitRefusal, JitWriter, PerfMap, content_identity,
 };
 use crate::sys::procfs;
 
@@ -24,8 +24,8 @@ pub struct RecordingClock {
 
 impl Store {
     /// The jitdump of an image, with what it inherited, if it has one that can be read.
-    pub fn jit_dump(&self, image: &JitImage) -> Option<Arc<JitHistory>> {
-        let parse = |bytes| JitHistory::parse(bytes).map(Arc::new);
+    pub fn jit_dump(&self, image: &JitImage) -> Option<Arc<JitDump>> {
+        let parse = |bytes| JitDump::parse(bytes).map(Arc::new);
         if !image.recorded_dump.is_empty() {
             return parse(Contents::Owned(image.recorded_dump.to_vec()));
         }
@@ -47,7 +47,7 @@ impl Store {
     }
 
     /// Whether a dump's times can be compared with the recording's.
-    pub(crate) fn is_on_clock(&self, dump: &JitHistory) -> bool {
+    pub(crate) fn is_on_clock(&self, dump: &JitDump) -> bool {
         self.options.clock.is_monotonic && dump.is_monotonic()
     }
 

@@ -14,7 +14,7 @@ pub use jit_files::RecordingClock;
 
 use super::debuginfod::{Artifact, Debuginfod};
 use super::{
-    Binary, BinaryError, Cache, EntryKind, JitHistory, JitRefusal, Memo, PerfMap, content_identity,
+    Binary, BinaryError, Cache, EntryKind, JitDump, JitRefusal, Memo, PerfMap, content_identity,
     kernel,
 };
 use crate::base::{BuildId, Identity, JitFile, Name, ObjectKey, ObjectKind, Version};
@@ -89,17 +89,17 @@ pub struct Store {
     pub(super) cache: Cache,
     by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
     local_by_key: Memo<ObjectKey, Result<Arc<Binary>, Unavailable>>,
-    namesakes: Memo<Identity, Arc<Mutex<Namesakes>>>,
+    same_identity: Memo<Identity, Arc<Mutex<SameIdentity>>>,
     /// With the length, since a stripped copy has the identity of the whole file.
     by_identity: Memo<(Identity, usize, Option<u64>), Arc<Binary>>,
     pub(super) debug_files: Memo<ObjectKey, Option<Arc<Binary>>>,
-    jit_dumps: Memo<JitFile, Option<Arc<JitHistory>>>,
+    jit_dumps: Memo<JitFile, Option<Arc<JitDump>>>,
     perf_maps: Memo<JitFile, Result<Arc<PerfMap>, JitRefusal>>,
 }
 
 /// The keys that have one identity, and the least stripped of their files.
 #[derive(Default)]
-struct Namesakes {
+struct SameIdentity {
     untried: Vec<ObjectKey>,
     largest: Option<Arc<Binary>>,
 }
@@ -111,7 +111,7 @@ impl Store {
             options,
             by_key: Memo::default(),
             local_by_key: Memo::default(),
-            namesakes: Memo::default(),
+            same_identity: Memo::default(),
             by_identity: Memo::default(),
             debug_files: Memo::default(),
             jit_dumps: Memo::default(),
@@ -145,17 +145,17 @@ impl Store {
                 };
                 match why {
                     Unavailable::Ambiguous(_) => Err(why),
-                    _ => self.namesake(identity).or_else(fetched).ok_or(why),
+                    _ => self.largest_copy(identity).or_else(fetched).ok_or(why),
                 }
             })
         })
     }
 
-    /// Offers the file at this key's path to other keys of its identity, whose own may be gone.
-    /// Told of all keys first, the store gives the same answers in whatever order it is asked.
+    /// Makes the file at this key's path a fallback for other keys with the same identity. Announce
+    /// all keys first, and [`Store::open`] gives the same answers in whatever order it is called.
     pub fn announce(&self, key: &ObjectKey) {
         if let Some(identity) = key.identity {
-            self.with_namesakes(identity, |namesakes| namesakes.untried.push(key.clone()));
+            self.with_same_identity(identity, |group| group.untried.push(key.clone()));
         }
     }
 
@@ -180,8 +180,8 @@ impl Store {
         self.by_identity.get(&key, || Arc::new(binary))
     }
 
-    fn namesake(&self, identity: Identity) -> Option<Arc<Binary>> {
-        self.with_namesakes(identity, |Namesakes { untried, largest }| {
+    fn largest_copy(&self, identity: Identity) -> Option<Arc<Binary>> {
+        self.with_same_identity(identity, |SameIdentity { untried, largest }| {
             let found = untried
                 .drain(..)
                 .filter_map(|key| self.local(&key, identity).ok());
@@ -192,9 +192,13 @@ impl Store {
         })
     }
 
-    fn with_namesakes<T>(&self, identity: Identity, job: impl FnOnce(&mut Namesakes) -> T) -> T {
-        let namesakes = self.namesakes.get(&identity, Arc::default);
-        job(&mut namesakes.lock().unwrap_or_else(PoisonError::into_inner))
+    fn with_same_identity<T>(
+        &self,
+        identity: Identity,
+        job: impl FnOnce(&mut SameIdentity) -> T,
+    ) -> T {
+        let group = self.same_identity.get(&identity, Arc::default);
+        job(&mut group.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn find(&self, key: &ObjectKey, identity: Identity) -> Result<Binary, Unavailable> {
@@ -219,13 +223,13 @@ impl Store {
                 .ok_or(Unavailable::OtherKernel),
             _ => Err(Unavailable::NoFile),
         };
-        // Other files may have its build-id, so one that has stayed at its path comes first.
+        // Other files may share its build-id, so an unchanged file at its path beats the cache.
         if let (ObjectKind::File { inode }, Identity::BuildId(id)) = (&key.kind, identity) {
-            let has_stayed = self.options.recorded_at.is_some()
+            let is_unchanged = self.options.recorded_at.is_some()
                 && path
                     .metadata()
                     .is_ok_and(|file| self.is_unchanged(&file, *inode));
-            let proven = (has_stayed || self.options.symfs.is_some()).then(|| matching(&path));
+            let proven = (is_unchanged || self.options.symfs.is_some()).then(|| matching(&path));
             if let Some(binary) = proven.flatten().filter(|binary| !binary.headers.cut) {
                 return Ok(binary);
             } else if self.cache.is_ambiguous(id) {
@@ -253,13 +257,13 @@ impl Store {
             return Ok(binary);
         }
         let binary = open(&self.rooted(key.path.as_path()))?;
-        let is_vouched_for = || {
+        let is_trusted = || {
             let has_code = |ran| binary.digest().has_code_of(ran);
             self.options.symfs.is_some()
                 && binary.has_id(identity.id())
                 && version.digest.is_none_or(has_code)
         };
-        match binary.matches(identity) || is_vouched_for() {
+        match binary.matches(identity) || is_trusted() {
             true => Ok(binary),
             false => Err(Unavailable::Differs(identity)),
         }
@@ -310,15 +314,15 @@ impl Store {
             return Ok(binary);
         }
         let path = self.rooted(key.path.as_path());
-        let vouched = self.options.symfs.is_some();
+        let trusted = self.options.symfs.is_some();
         match key.kind {
             ObjectKind::File { inode } => {
                 let binary = open(&path)?;
                 let unchanged = |metadata| self.is_unchanged(&metadata, inode);
-                let proven = vouched || path.metadata().is_ok_and(unchanged);
+                let proven = trusted || path.metadata().is_ok_and(unchanged);
                 proven.then_some(binary).ok_or(Unavailable::Unproven)
             }
-            ObjectKind::Module { .. } if vouched || self.is_this_kernel(key) => open(&path),
+            ObjectKind::Module { .. } if trusted || self.is_this_kernel(key) => open(&path),
             ObjectKind::Vdso if key.path.as_bytes() == b"[vdso]" && self.is_this_release() => {
                 kernel::vdso().ok_or(Unavailable::OtherVdso)
             }

@@ -102,10 +102,16 @@ fn work(
     let mut missed: Option<(Name, u64)> = None;
     for mut keepsake in keepsakes {
         if let Some(held) = keepsake.held.as_ref().filter(|held| held.has_stand_in) {
-            let (stand_in, cache) = (keepsake.identity.stand_in(), shared.files.store().cache());
+            let (stand_in, cache) = (
+                keepsake.identity.provisional_id(),
+                shared.files.store().cache(),
+            );
             let remembered = cache.digest_of(keepsake.identity).map(|digest| digest.0);
             let hash = remembered.or_else(|| held.hash());
-            let _ = hashed.send(hash.map(|hash| Note::Hashed { stand_in, hash }));
+            let _ = hashed.send(hash.map(|hash| Note::Hashed {
+                provisional_id: stand_in,
+                hash,
+            }));
             match hash {
                 Some(hash) => keepsake.identity = keepsake.identity.with_hash(hash),
                 None => keepsake.held = None,

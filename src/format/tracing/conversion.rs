@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::expression::{Context, IntType, Number, Text, join};
-use super::field::{Slot, integer};
+use super::field::{FieldLayout, integer};
 use super::parser::Value;
 
 const WIDTH_LIMIT: u64 = 256;
@@ -43,7 +43,7 @@ enum Operand {
     Address(Number),
     Text(Text),
     /// The bytes that a `%p` extension prints.
-    Pointee(Slot),
+    Pointee(FieldLayout),
 }
 
 fn take_while<'a>(format: &mut &'a [u8], belongs: impl Fn(&u8) -> bool) -> &'a [u8] {
@@ -116,16 +116,16 @@ impl Spec {
             // For these two the width is the operand's size.
             (b'p', b"b") => width
                 .take()
-                .and(value.slot())
+                .and(value.layout())
                 .map(Text::Bitmask)
                 .map(Operand::Text)?,
             (b'p', b"bl") => width
                 .take()
-                .and(value.slot())
+                .and(value.layout())
                 .map(Text::CpuList)
                 .map(Operand::Text)?,
-            (b'p', [b'h', ..]) => Operand::Text(Text::Hex(value.slot()?, width.take()?, " ")),
-            (b'p', [b'I' | b'i' | b'M' | b'm' | b'U', ..]) => Operand::Pointee(value.slot()?),
+            (b'p', [b'h', ..]) => Operand::Text(Text::Hex(value.layout()?, width.take()?, " ")),
+            (b'p', [b'I' | b'i' | b'M' | b'm' | b'U', ..]) => Operand::Pointee(value.layout()?),
             (b'p', _) => Operand::Address(value.number()?),
             _ => return None,
         };
@@ -165,8 +165,8 @@ impl Conversion {
             Operand::Address(number) => {
                 write_address(&spec.extension, number.evaluate(raw)?, context, out)?
             }
-            Operand::Pointee(slot) => {
-                write_pointee(&spec.extension, slot.bytes(raw)?, context, out)?
+            Operand::Pointee(layout) => {
+                write_pointee(&spec.extension, layout.bytes(raw)?, context, out)?
             }
             Operand::Text(text) => {
                 text.write(context, out)?;

@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::base::CpuSet;
 use crate::format::bytes::until_nul;
 
-use super::field::{Slot, integer};
+use super::field::{FieldLayout, integer};
 use super::{KernelSymbols, Machine};
 
 pub struct Context<'a> {
@@ -91,8 +91,8 @@ pub struct Number {
 #[derive(Debug)]
 pub enum NumberForm {
     Constant(u64),
-    Element(Slot, Box<Number>),
-    Length(Slot),
+    Element(FieldLayout, Box<Number>),
+    Length(FieldLayout),
     Cast(Box<Number>),
     /// With the type that both operands take.
     Binary(Operator, IntType, Box<[Number; 2]>),
@@ -115,8 +115,8 @@ impl Number {
     pub fn evaluate(&self, raw: &[u8]) -> Option<u64> {
         Some(self.kind.fit(match &self.form {
             NumberForm::Constant(value) => *value,
-            NumberForm::Element(slot, index) => slot.element(raw, index.evaluate(raw)?)?,
-            NumberForm::Length(slot) => slot.bytes(raw)?.len() as u64,
+            NumberForm::Element(layout, index) => layout.element(raw, index.evaluate(raw)?)?,
+            NumberForm::Length(layout) => layout.bytes(raw)?.len() as u64,
             NumberForm::Cast(operand) => operand.evaluate(raw)?,
             NumberForm::Choice(parts) => {
                 parts[1 + usize::from(parts[0].evaluate(raw)? == 0)].evaluate(raw)?
@@ -168,18 +168,18 @@ pub type Table = Vec<(u64, Vec<u8>)>;
 #[derive(Debug)]
 pub enum Text {
     Literal(Vec<u8>),
-    Field(Slot),
+    Field(FieldLayout),
     /// The address of one of the kernel's constant strings.
     Address(Number),
     Choice(Number, Box<[Text; 2]>),
     Flags(Number, Vec<u8>, Table),
     Symbolic(Number, Table),
     /// With a length and a separator.
-    Hex(Slot, Number, &'static str),
+    Hex(FieldLayout, Number, &'static str),
     /// With a count and an element size.
-    Array(Slot, Number, Number),
-    Bitmask(Slot),
-    CpuList(Slot),
+    Array(FieldLayout, Number, Number),
+    Bitmask(FieldLayout),
+    CpuList(FieldLayout),
 }
 
 impl Text {
@@ -188,7 +188,7 @@ impl Text {
         let count = |number: &Number| usize::try_from(number.evaluate(raw)?).ok();
         match self {
             Self::Literal(text) => out.extend_from_slice(text),
-            Self::Field(slot) => out.extend_from_slice(until_nul(slot.bytes(raw)?)),
+            Self::Field(layout) => out.extend_from_slice(until_nul(layout.bytes(raw)?)),
             Self::Address(address) => {
                 let address = address.evaluate(raw)?;
                 match machine.strings.get(&address) {
@@ -214,24 +214,24 @@ impl Text {
                     .ok()?,
                 }
             }
-            Self::Hex(slot, len, separator) => {
-                let bytes = slot.bytes(raw)?.iter().take(count(len)?);
+            Self::Hex(layout, len, separator) => {
+                let bytes = layout.bytes(raw)?.iter().take(count(len)?);
                 join(bytes, separator, out, |out, byte| write!(out, "{byte:02x}"))?;
             }
-            Self::Array(slot, len, size) => {
+            Self::Array(layout, len, size) => {
                 let size = count(size).filter(|size| (1..=8).contains(size))?;
-                let elements = slot.bytes(raw)?.chunks_exact(size).take(count(len)?);
+                let elements = layout.bytes(raw)?.chunks_exact(size).take(count(len)?);
                 let elements = elements.map(|bytes| integer(bytes, machine.endian));
                 out.push(b'{');
                 join(elements, ",", out, |out, value| write!(out, "{value:#x}"))?;
                 out.push(b'}');
             }
-            Self::Bitmask(slot) => {
-                let words = mask_words(slot.bytes(raw)?, machine).into_iter().rev();
+            Self::Bitmask(layout) => {
+                let words = mask_words(layout.bytes(raw)?, machine).into_iter().rev();
                 join(words, ",", out, |out, word| write!(out, "{word:08x}"))?;
             }
-            Self::CpuList(slot) => {
-                let words = mask_words(slot.bytes(raw)?, machine);
+            Self::CpuList(layout) => {
+                let words = mask_words(layout.bytes(raw)?, machine);
                 let is_set = |&bit: &u32| words[bit as usize / 32] >> (bit % 32) & 1 != 0;
                 let cpus: CpuSet = (0..words.len() as u32 * 32).filter(is_set).collect();
                 write!(out, "{cpus}").ok()?;

@@ -20,7 +20,7 @@ pub(super) enum Storage {
 
 /// Where a field lies, and how to read it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Slot {
+pub(super) struct FieldLayout {
     offset: u16,
     size: u16,
     pub storage: Storage,
@@ -34,7 +34,7 @@ pub struct Field {
     pub name: String,
     /// As in `char comm[16]`.
     pub declaration: String,
-    pub(super) slot: Slot,
+    pub(super) layout: FieldLayout,
     is_text: bool,
 }
 
@@ -46,7 +46,7 @@ pub(super) fn integer(bytes: &[u8], endian: Endian) -> u64 {
     }
 }
 
-impl Slot {
+impl FieldLayout {
     /// `None` if the record is too short.
     pub fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
         let start = usize::from(self.offset);
@@ -119,7 +119,7 @@ impl Field {
             is_text: storage != Storage::Scalar
                 && !pointer
                 && matches!(words[..], ["char"] | ["const", "char"]),
-            slot: Slot {
+            layout: FieldLayout {
                 offset,
                 size,
                 storage,
@@ -136,19 +136,20 @@ impl Field {
 
     /// An integer field's value, sign-extended if it is signed.
     pub fn number(&self, raw: &[u8]) -> Option<u64> {
-        (self.slot.storage == Storage::Scalar).then(|| self.slot.element(raw, 0))?
+        (self.layout.storage == Storage::Scalar).then(|| self.layout.element(raw, 0))?
     }
 
     /// A string field's bytes, unescaped.
     pub fn text<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
-        self.is_text.then(|| self.slot.bytes(raw).map(until_nul))?
+        self.is_text
+            .then(|| self.layout.bytes(raw).map(until_nul))?
     }
 
     /// Appends the value, whatever its type; `?` if the record is too short.
     pub(super) fn write(&self, raw: &[u8], out: &mut Vec<u8>) {
         let IntType {
             signed, pointer, ..
-        } = self.slot.element;
+        } = self.layout.element;
         let number = |value: u64, out: &mut Vec<u8>| {
             let _ = match () {
                 _ if signed && !pointer => write!(out, "{}", value as i64),
@@ -161,9 +162,9 @@ impl Field {
             out.extend_from_slice(text);
         } else if let Some(value) = self.number(raw) {
             number(value, out);
-        } else if self.slot.bytes(raw).is_some() {
+        } else if self.layout.bytes(raw).is_some() {
             out.push(b'{');
-            for (index, value) in (0..).map_while(|i| Some((i, self.slot.element(raw, i)?))) {
+            for (index, value) in (0..).map_while(|i| Some((i, self.layout.element(raw, i)?))) {
                 out.extend((index > 0).then_some(b','));
                 number(value, out);
             }

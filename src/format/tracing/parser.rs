@@ -1,7 +1,7 @@
 //! Compiles one argument of a print format. `None` means that it cannot be evaluated here.
 
 use super::expression::{IntType, Number, NumberForm, Operator, Table, Text};
-use super::field::{Field, Slot, Storage};
+use super::field::{Field, FieldLayout, Storage};
 use super::lexer::{Token, split_list, unescape};
 
 /// The kernel's deepest macros nest about 40 levels and leave a few dozen operations.
@@ -31,9 +31,9 @@ impl Value {
     }
 
     /// The field that a pointer points into.
-    pub fn slot(self) -> Option<Slot> {
+    pub fn layout(self) -> Option<FieldLayout> {
         match self {
-            Self::Text(Text::Field(slot)) => Some(slot),
+            Self::Text(Text::Field(layout)) => Some(layout),
             _ => None,
         }
     }
@@ -172,24 +172,24 @@ impl<'t> Parser<'t> {
     }
 
     fn address(&mut self) -> Option<Value> {
-        let slot = match self.nested(Self::unary)? {
+        let layout = match self.nested(Self::unary)? {
             Value::Number(Number {
-                form: NumberForm::Element(slot, index),
+                form: NumberForm::Element(layout, index),
                 ..
-            }) => (index.as_constant()? == 0).then_some(slot)?,
-            other => other.slot()?,
+            }) => (index.as_constant()? == 0).then_some(layout)?,
+            other => other.layout()?,
         };
-        Some(Value::Text(Text::Field(slot)))
+        Some(Value::Text(Text::Field(layout)))
     }
 
     fn indexed(&mut self, value: Value) -> Option<Value> {
         if self.eat("[").is_none() {
             return Some(value);
         }
-        let (slot, index) = (value.slot()?, self.choice()?.number()?);
+        let (layout, index) = (value.layout()?, self.choice()?.number()?);
         self.eat("]")?;
-        let form = NumberForm::Element(slot, Box::new(index));
-        self.number(slot.element, form).map(Value::Number)
+        let form = NumberForm::Element(layout, Box::new(index));
+        self.number(layout.element, form).map(Value::Number)
     }
 
     fn primary(&mut self, token: Token<'t>) -> Option<Value> {
@@ -218,19 +218,19 @@ impl<'t> Parser<'t> {
     fn member(&mut self) -> Option<Value> {
         self.eat("->")?;
         let name = self.next()?;
-        let slot = self.field(&[name])?;
-        if slot.storage != Storage::Scalar {
-            return Some(Value::Text(Text::Field(slot)));
+        let layout = self.field(&[name])?;
+        if layout.storage != Storage::Scalar {
+            return Some(Value::Text(Text::Field(layout)));
         }
-        let form = NumberForm::Element(slot, Box::new(Number::constant(IntType::INT, 0)));
-        self.number(slot.element, form).map(Value::Number)
+        let form = NumberForm::Element(layout, Box::new(Number::constant(IntType::INT, 0)));
+        self.number(layout.element, form).map(Value::Number)
     }
 
-    fn field(&self, tokens: &[Token]) -> Option<Slot> {
+    fn field(&self, tokens: &[Token]) -> Option<FieldLayout> {
         let [Token::Word(name)] = tokens else {
             return None;
         };
-        Some(self.fields.iter().find(|field| field.name == *name)?.slot)
+        Some(self.fields.iter().find(|field| field.name == *name)?.layout)
     }
 
     /// A cast or a grouping, after its opening parenthesis.
@@ -326,14 +326,14 @@ impl<'t> Parser<'t> {
             (name @ ("__print_hex" | "__print_hex_str"), [bytes, len]) => {
                 let separator = if name == "__print_hex" { " " } else { "" };
                 Text::Hex(
-                    self.whole(bytes)?.slot()?,
+                    self.whole(bytes)?.layout()?,
                     self.whole(len)?.number()?,
                     separator,
                 )
             }
             ("__print_array", [bytes, count, size]) => {
-                let (slot, count) = (self.whole(bytes)?.slot()?, self.whole(count)?.number()?);
-                Text::Array(slot, count, self.whole(size)?.number()?)
+                let (layout, count) = (self.whole(bytes)?.layout()?, self.whole(count)?.number()?);
+                Text::Array(layout, count, self.whole(size)?.number()?)
             }
             ("__print_dynamic_array", [name, element]) => {
                 let all = Number::constant(size, u16::MAX.into());

@@ -40,7 +40,7 @@ impl Timeline {
         self.map(moment, pid, mapping);
     }
 
-    /// Gives a new process's generated code an object of its own, since it now goes its own way.
+    /// Gives a new process's generated code an object of its own, since from now on it may differ from its parent's.
     pub(super) fn inherit_generated_code(&mut self, child: &mut Process, task: Task) {
         let (id, parent) = (
             (task.pid, child.started),

@@ -9,10 +9,10 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::{AddressSpace, Mapping};
-use super::history::{History, Moment};
+use super::moment::{Moment, Versions};
 use super::objects::Objects;
 use crate::base::{Arch, CpuMode, Name, ObjectId, ObjectKey, ObjectKind};
-use crate::format::{Note, Record, SampleId, Task, is_jitdump};
+use crate::format::{Mmap, Note, Record, SampleId, Task, is_jitdump};
 pub use view::View;
 use view::comm_or_default;
 
@@ -21,7 +21,7 @@ const MAPPINGS_IN_EXEC: u8 = 8;
 
 /// What a side-band record does, in a form that can wait for its turn.
 #[derive(Clone, Debug)]
-pub enum Change {
+pub(crate) enum Change {
     Map {
         pid: u32,
         mapping: Mapping,
@@ -75,14 +75,21 @@ struct Kernel {
     extras: AddressSpace,
 }
 
+/// The threads, processes and mappings of a recording, at every moment.
+///
+/// A sample holds only a pid, a tid and addresses. What they mean depends on the mmap, comm, fork
+/// and exit records before it. The timeline keeps every version of that state, rather than only the
+/// latest, so samples can be looked up in any order: [`Timeline::view`] gives one thread's name and
+/// mappings at one moment.
 #[derive(Debug, Default)]
 pub struct Timeline {
+    /// Everything that was mapped.
     pub objects: Objects,
-    threads: FxHashMap<u32, History<Thread>>,
-    processes: FxHashMap<u32, History<Process>>,
+    threads: FxHashMap<u32, Versions<Thread>>,
+    processes: FxHashMap<u32, Versions<Process>>,
     /// The threads of each process that have not exited.
     living: FxHashMap<u32, FxHashSet<u32>>,
-    kernel: History<Kernel>,
+    kernel: Versions<Kernel>,
     command_lines: FxHashMap<u32, BTreeMap<u64, Name>>,
     cgroups: FxHashMap<u64, Name>,
     /// When the programs started that ran before this file of a longer recording.
@@ -91,59 +98,24 @@ pub struct Timeline {
 
 impl Timeline {
     /// Tells the timeline the machine's architecture, before any mapping.
-    pub fn set_arch(&mut self, arch: Arch) {
+    pub(crate) fn set_arch(&mut self, arch: Arch) {
         self.objects.arch = arch;
     }
 
-    /// Takes in what a record says for all time, and returns what it changes at its moment.
-    pub fn read(&mut self, record: &Record) -> Option<Change> {
+    /// Notes what a record says that holds at all times, such as a build-id. Returns the change that
+    /// it makes at its own moment, which the caller must [`Timeline::apply`] in time order.
+    pub(crate) fn read(&mut self, record: &Record) -> Option<Change> {
         match *record {
-            Record::Mmap(ref map) => {
-                return match map.mode {
-                    CpuMode::GuestKernel | CpuMode::GuestUser => None,
-                    CpuMode::Kernel => self.objects.kernel_mapping(map).map(|mapping| {
-                        match self.objects.kind(mapping.object) {
-                            ObjectKind::Kernel { .. } => Change::KernelImage(mapping),
-                            _ => Change::KernelExtra(mapping),
-                        }
-                    }),
-                    _ if map.holds_generated_code() => Some(Change::MapGenerated {
-                        pid: map.pid,
-                        addresses: map.start..map.start.saturating_add(map.len),
-                        is_shared: map.is_shared(),
-                    }),
-                    _ => Some(Change::Map {
-                        pid: map.pid,
-                        mapping: self.objects.user_mapping(map),
-                    }),
-                };
-            }
+            Record::Mmap(ref map) => return self.read_mmap(map),
             Record::Ksymbol {
-                address: start,
+                address,
                 len,
                 unregister,
                 name,
                 ..
             } => {
-                let kind = ObjectKind::Generated {
-                    start,
-                    len: len.into(),
-                };
-                let object = match unregister {
-                    true => Objects::UNKNOWN,
-                    false => self.objects.intern(ObjectKey {
-                        path: name.into(),
-                        identity: None,
-                        kind,
-                    }),
-                };
-                let end = start.saturating_add(len.into());
-                return Some(Change::KernelExtra(Mapping {
-                    start,
-                    end,
-                    object,
-                    bias: 0,
-                }));
+                let name = (!unregister).then_some(name);
+                return Some(self.read_ksymbol(address, len.into(), name));
             }
             Record::Comm {
                 pid,
@@ -160,41 +132,84 @@ impl Timeline {
             }
             Record::Fork { task, synthesized } => return Some(Change::Fork { task, synthesized }),
             Record::Exit(task) => return Some(Change::Exit(task)),
-            Record::Note(Note::Hashed { stand_in, hash }) => {
-                _ = self.objects.hashes.insert(stand_in, hash)
-            }
             Record::BuildId(ref entry) => self.objects.list_build_id(entry),
             Record::Cgroup { id, path } => _ = self.cgroups.insert(id, path.into()),
-            Record::Note(Note::JitFile {
-                pid,
-                dump,
-                ref path,
-                identity,
-            }) => (self.objects.jit).note_cached(pid, dump, path.clone(), identity),
-            Record::Note(Note::JitRecords {
-                pid,
-                started,
-                dump,
-                ref bytes,
-            }) => self.objects.jit.append((pid, started), dump, bytes),
-            Record::Note(Note::Started { pid, time }) => _ = self.earlier_starts.insert(pid, time),
-            Record::Note(Note::CommandLine {
-                pid,
-                time,
-                ref arguments,
-            }) => {
-                self.command_lines
-                    .entry(pid)
-                    .or_default()
-                    .insert(time, arguments.clone());
-            }
+            Record::Note(ref note) => self.read_note(note),
             _ => {}
         }
         None
     }
 
+    fn read_mmap(&mut self, map: &Mmap) -> Option<Change> {
+        Some(match map.mode {
+            CpuMode::GuestKernel | CpuMode::GuestUser => return None,
+            CpuMode::Kernel => {
+                let mapping = self.objects.kernel_mapping(map)?;
+                match self.objects.kind(mapping.object) {
+                    ObjectKind::Kernel { .. } => Change::KernelImage(mapping),
+                    _ => Change::KernelExtra(mapping),
+                }
+            }
+            _ if map.holds_generated_code() => Change::MapGenerated {
+                pid: map.pid,
+                addresses: map.start..map.start.saturating_add(map.len),
+                is_shared: map.is_shared(),
+            },
+            _ => Change::Map {
+                pid: map.pid,
+                mapping: self.objects.user_mapping(map),
+            },
+        })
+    }
+
+    /// Without a `name`, the code is being removed.
+    fn read_ksymbol(&mut self, start: u64, len: u64, name: Option<&[u8]>) -> Change {
+        let key = name.map(|name| ObjectKey {
+            path: name.into(),
+            identity: None,
+            kind: ObjectKind::Generated { start, len },
+        });
+        Change::KernelExtra(Mapping {
+            start,
+            end: start.saturating_add(len),
+            object: key.map_or(Objects::UNKNOWN, |key| self.objects.intern(key)),
+            bias: 0,
+        })
+    }
+
+    fn read_note(&mut self, note: &Note) {
+        match *note {
+            Note::Hashed {
+                provisional_id,
+                hash,
+            } => _ = self.objects.hashes.insert(provisional_id, hash),
+            Note::JitFile {
+                pid,
+                dump,
+                ref path,
+                identity,
+            } => (self.objects.jit).note_cached(pid, dump, path.clone(), identity),
+            Note::JitRecords {
+                pid,
+                started,
+                dump,
+                ref bytes,
+            } => self.objects.jit.append((pid, started), dump, bytes),
+            Note::Started { pid, time } => _ = self.earlier_starts.insert(pid, time),
+            Note::CommandLine {
+                pid,
+                time,
+                ref arguments,
+            } => {
+                let lines = self.command_lines.entry(pid).or_default();
+                lines.insert(time, arguments.clone());
+            }
+            _ => {}
+        }
+    }
+
     /// Changes must come in order of their moments.
-    pub fn apply(&mut self, moment: Moment, change: Change) {
+    pub(crate) fn apply(&mut self, moment: Moment, change: Change) {
         match change {
             Change::Map { pid, mapping } => self.map(moment, pid, mapping),
             Change::MapGenerated {
@@ -202,21 +217,8 @@ impl Timeline {
                 addresses,
                 is_shared,
             } => self.map_generated(moment, pid, addresses, is_shared),
-            Change::KernelImage(mapping) => {
-                let kernel = self.kernel.latest().cloned().unwrap_or_default();
-                self.kernel.push(
-                    moment,
-                    Kernel {
-                        image: Some(mapping),
-                        ..kernel
-                    },
-                );
-            }
-            Change::KernelExtra(mapping) => {
-                let mut kernel = self.kernel.latest().cloned().unwrap_or_default();
-                kernel.extras.insert(mapping);
-                self.kernel.push(moment, kernel);
-            }
+            Change::KernelImage(mapping) => self.new_kernel(moment).image = Some(mapping),
+            Change::KernelExtra(mapping) => self.new_kernel(moment).extras.insert(mapping),
             Change::Comm {
                 pid,
                 tid,
@@ -224,40 +226,40 @@ impl Timeline {
                 exec,
             } => {
                 self.rename(moment, pid, tid, comm);
-                let living = self.living.entry(pid).or_default();
-                // A thread that execs takes the pid as its tid, and its old one never exits.
                 if exec {
-                    living.clear();
+                    self.exec(moment, pid);
                 }
-                living.insert(tid);
-                if exec {
-                    self.end_image(pid, moment);
-                    let history = self.processes.entry(pid).or_default();
-                    let before_exec = history
-                        .latest()
-                        .map(|old| (old.space.clone(), MAPPINGS_IN_EXEC));
-                    history.push(
-                        moment,
-                        Process {
-                            before_exec,
-                            started: moment.time,
-                            ..Process::default()
-                        },
-                    );
-                }
+                self.living.entry(pid).or_default().insert(tid);
             }
             Change::Fork { task, synthesized } => self.fork(moment, task, synthesized),
             Change::Exit(task) => self.exit(moment, task),
         }
     }
 
+    /// Starts a new version of the kernel's mappings, as a copy of the latest.
+    fn new_kernel(&mut self, moment: Moment) -> &mut Kernel {
+        let kernel = self.kernel.latest().cloned().unwrap_or_default();
+        self.kernel.push(moment, kernel);
+        self.kernel.latest_mut().expect("one was just pushed")
+    }
+
+    fn exec(&mut self, moment: Moment, pid: u32) {
+        // A thread that execs takes the pid as its tid, and its old one never exits.
+        self.living.remove(&pid);
+        self.end_image(pid, moment);
+        let versions = self.processes.entry(pid).or_default();
+        let process = Process {
+            before_exec: (versions.latest()).map(|old| (old.space.clone(), MAPPINGS_IN_EXEC)),
+            started: moment.time,
+            ..Process::default()
+        };
+        versions.push(moment, process);
+    }
+
     /// A thread is still sampled on its way out, so it keeps its name.
     fn exit(&mut self, moment: Moment, task: Task) {
-        if let Some(thread) = self
-            .threads
-            .get_mut(&task.tid)
-            .and_then(History::latest_mut)
-        {
+        let versions = self.threads.get_mut(&task.tid);
+        if let Some(thread) = versions.and_then(Versions::latest_mut) {
             thread.exited = Some(moment);
         }
         if let Some(threads) = self.living.get_mut(&task.pid) {
@@ -277,7 +279,7 @@ impl Timeline {
 
     /// When the program that `pid` runs now started. Zero if that was before the recording.
     pub fn started(&self, pid: u32) -> u64 {
-        match self.processes.get(&pid).and_then(History::latest) {
+        match self.processes.get(&pid).and_then(Versions::latest) {
             Some(process) => process.started,
             None => self.earlier_starts.get(&pid).copied().unwrap_or(0),
         }
@@ -291,18 +293,13 @@ impl Timeline {
 
     fn map(&mut self, moment: Moment, pid: u32, mapping: Mapping) {
         let started = self.started(pid);
-        let history = self.processes.entry(pid).or_default();
-        let mut process = history.latest().cloned().unwrap_or_default();
+        let versions = self.processes.entry(pid).or_default();
+        let mut process = versions.latest().cloned().unwrap_or_default();
         process.started = started;
         let known = process.space.find(mapping.start);
         // JITs announce the same memory again whenever they change its protection.
-        if known.is_some_and(|known| {
-            Mapping {
-                start: known.start,
-                end: known.end.max(mapping.end),
-                ..mapping
-            } == known
-        }) {
+        let is_same = |known: Mapping| (known.object, known.bias) == (mapping.object, mapping.bias);
+        if known.is_some_and(|known| is_same(known) && known.end >= mapping.end) {
             return;
         }
         process.space.insert(mapping);
@@ -320,15 +317,12 @@ impl Timeline {
             Some((space, left @ 1..)) if !exec_is_done => Some((space, left - 1)),
             _ => None,
         };
-        history.push(moment, process);
+        versions.push(moment, process);
     }
 
     fn rename(&mut self, moment: Moment, pid: u32, tid: u32, comm: Name) {
-        let history = self.threads.entry(tid).or_default();
-        let born = history
-            .latest()
-            .map(|thread| thread.born)
-            .unwrap_or_default();
+        let versions = self.threads.entry(tid).or_default();
+        let born = versions.latest().map_or(Moment::default(), |it| it.born);
         let thread = Thread {
             pid,
             comm: Some(comm),
@@ -336,16 +330,16 @@ impl Timeline {
             born,
         };
         // The first name that a thread is given also stands for the time before it.
-        match history.latest_mut() {
+        match versions.latest_mut() {
             Some(nameless @ Thread { comm: None, .. }) => *nameless = thread,
-            None if tid != 0 => history.push(Moment::default(), thread),
-            _ => history.push(moment, thread),
+            None if tid != 0 => versions.push(Moment::default(), thread),
+            _ => versions.push(moment, thread),
         }
     }
 
     fn fork(&mut self, moment: Moment, task: Task, synthesized: bool) {
         self.living.entry(task.pid).or_default().insert(task.tid);
-        let parent = self.threads.get(&task.ptid).and_then(History::latest);
+        let parent = self.threads.get(&task.ptid).and_then(Versions::latest);
         let comm = match parent.filter(|parent| parent.pid == task.ppid) {
             Some(parent) => parent.comm.clone(),
             None => (task.ptid == 0 && !synthesized).then(|| "swapper".into()),
@@ -356,12 +350,9 @@ impl Timeline {
             exited: None,
             born: moment,
         };
-        self.threads
-            .entry(task.tid)
-            .or_default()
-            .push(moment, thread);
+        (self.threads.entry(task.tid).or_default()).push(moment, thread);
         if task.pid != task.ppid && task.pid == task.tid {
-            let parent = self.processes.get(&task.ppid).and_then(History::latest);
+            let parent = self.processes.get(&task.ppid).and_then(Versions::latest);
             let inherited = parent.filter(|_| !synthesized).cloned().unwrap_or_default();
             let mut child = Process {
                 before_exec: None,
@@ -371,26 +362,18 @@ impl Timeline {
             if child.has_generated_code {
                 self.inherit_generated_code(&mut child, task);
             }
-            self.processes
-                .entry(task.pid)
-                .or_default()
-                .push(moment, child);
+            (self.processes.entry(task.pid).or_default()).push(moment, child);
         }
     }
 
+    /// The name and the mappings that a thread had at `moment`.
     pub fn view(&self, pid: u32, tid: u32, moment: Moment) -> View<'_> {
         let mut span = Moment::default()..Moment::END;
-        let thread = self
-            .threads
-            .get(&tid)
-            .and_then(|history| history.at(moment, &mut span));
+        let thread = (self.threads.get(&tid)).and_then(|all| all.at(moment, &mut span));
         let owner = thread
             .filter(|_| pid == SampleId::UNKNOWN)
             .map_or(pid, |thread| thread.pid);
-        let process = self
-            .processes
-            .get(&owner)
-            .and_then(|history| history.at(moment, &mut span));
+        let process = (self.processes.get(&owner)).and_then(|all| all.at(moment, &mut span));
         let kernel = self.kernel.at(moment, &mut span);
         View {
             pid,
@@ -404,17 +387,15 @@ impl Timeline {
 
     /// The name that the thread which had `tid` at `moment` ended with.
     pub fn last_comm(&self, tid: u32, moment: Moment) -> Name {
-        let last = self
-            .threads
-            .get(&tid)
-            .and_then(|history| history.last_where(|thread| thread.born <= moment));
+        let versions = self.threads.get(&tid);
+        let last = versions.and_then(|all| all.last_where(|thread| thread.born <= moment));
         comm_or_default(last.and_then(|thread| thread.comm.as_ref()), tid)
     }
 
     /// The newest view of each thread that has not exited.
     pub fn live_threads(&self) -> impl Iterator<Item = View<'_>> {
-        self.threads.iter().filter_map(|(&tid, history)| {
-            let thread = history.latest().filter(|thread| thread.exited.is_none())?;
+        self.threads.iter().filter_map(|(&tid, versions)| {
+            let thread = versions.latest().filter(|thread| thread.exited.is_none())?;
             Some(self.view(thread.pid, tid, Moment::END))
         })
     }
@@ -422,15 +403,9 @@ impl Timeline {
     /// The arguments, separated by NULs, of the program that a view's process runs.
     pub fn command_line(&self, view: &View) -> Option<&Name> {
         let started = view.process?.started;
-        let history = self.processes.get(&view.pid)?;
+        let versions = self.processes.get(&view.pid)?;
         let same_program = |time: u64| {
-            let then = history.at(
-                Moment {
-                    time,
-                    position: u64::MAX,
-                },
-                &mut view.span.clone(),
-            );
+            let then = versions.at(Moment::new(time, u64::MAX), &mut view.span.clone());
             then.is_some_and(|process| process.started == started)
         };
         let lines = self.command_lines.get(&view.pid)?;
@@ -444,6 +419,7 @@ impl Timeline {
         lines.into_iter().flat_map(BTreeMap::values)
     }
 
+    /// The path of the cgroup whose id a sample holds.
     pub fn cgroup_path(&self, id: u64) -> Option<&Name> {
         self.cgroups.get(&id)
     }
@@ -451,15 +427,15 @@ impl Timeline {
     /// Drops what only earlier moments need, so that an endless stream takes bounded memory.
     /// Takes time in proportion to the live tasks.
     pub fn forget_before(&mut self, moment: Moment) {
-        self.threads.retain(|_, history| {
-            history.forget_before(moment);
-            let exited = history.latest().and_then(|thread| thread.exited);
+        self.threads.retain(|_, versions| {
+            versions.forget_before(moment);
+            let exited = versions.latest().and_then(|thread| thread.exited);
             exited.is_none_or(|exited| exited >= moment)
         });
-        let threads = self.threads.values().filter_map(History::latest);
+        let threads = self.threads.values().filter_map(Versions::latest);
         let alive: FxHashSet<u32> = threads.map(|thread| thread.pid).collect();
-        self.processes.retain(|pid, history| {
-            history.forget_before(moment);
+        self.processes.retain(|pid, versions| {
+            versions.forget_before(moment);
             alive.contains(pid)
         });
         self.living.retain(|pid, _| alive.contains(pid));

@@ -2,16 +2,18 @@
 
 use super::{Kernel, Process};
 use crate::base::{CpuMode, Name};
-use crate::session::history::Span;
+use crate::session::moment::Span;
 use crate::session::{AddressSpace, Mapping, Moment, Objects};
 
 /// More than the data that lies between a kernel's text and its boot code.
 const BOOT_CODE_REACH: u64 = 64 << 20;
 
-/// One thread's world for as long as it does not change.
+/// One thread's name and mappings, and the span of time in which they do not change.
 #[derive(Clone, Debug)]
 pub struct View<'a> {
+    /// The process, as it was asked for.
     pub pid: u32,
+    /// The thread.
     pub tid: u32,
     pub(super) span: Span,
     pub(super) comm: Option<&'a Name>,
@@ -26,6 +28,7 @@ impl<'a> View<'a> {
         self.tid == tid && self.pid == pid && self.span.contains(&moment)
     }
 
+    /// The thread's name, or `:TID` if the recording gives none.
     pub fn comm(&self) -> Name {
         comm_or_default(self.comm, self.tid)
     }

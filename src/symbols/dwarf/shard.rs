@@ -127,7 +127,7 @@ impl<'a> Shard<'a> {
         })
     }
 
-    /// The file, if any, for want of which these frames may not be all.
+    /// The missing file, if any, that would have named these frames or added to them.
     fn missing(
         &mut self,
         links: &[Link],

@@ -37,7 +37,7 @@ pub(super) struct Subprograms<'a> {
     with_code: FxHashMap<Id, Arc<[(u64, Reference)]>>,
 }
 
-/// Whether the entries of a function with this name can add to it.
+/// Whether a function's DWARF entries can tell more than this name does.
 pub(super) fn needs_entries(language: Language, name: &[u8]) -> bool {
     match language {
         Language::Cpp => true,
@@ -119,9 +119,9 @@ impl<'a> Subprograms<'a> {
         let (declaration, symbol) = (&declaration.entry, declaration.symbol);
         let (name, all) = (self.short_name(declaration), self.functions_of(&code.unit));
         let start = all.partition_point(|&(other, _)| other < name);
-        let namesakes = all[start..].iter().take_while(|&&(other, _)| other == name);
+        let same_name = all[start..].iter().take_while(|&&(other, _)| other == name);
         let demangled = std::cell::LazyCell::new(|| Signature::of_symbol(symbol?));
-        namesakes.take(MAX_OVERLOADS).any(|&(_, other)| {
+        same_name.take(MAX_OVERLOADS).any(|&(_, other)| {
             let mut overloads = || {
                 let other = self.entries.at(&code.unit, other)?;
                 let other = self.entries.declaration(other)?;

@@ -7,7 +7,7 @@ use gimli::{DebugAbbrevOffset, DebugInfoOffset, DwoId, UnitType};
 
 use super::files::{Dwarf, Files};
 use super::outline::Outline;
-use crate::binary::{Binary, Timeline};
+use crate::binary::{Binary, RangeIndex};
 
 /// The ranges of one unit beyond this many are left out, as units could all share one long list.
 const MAX_RANGES_PER_BYTE: usize = 4;
@@ -33,7 +33,7 @@ pub(super) struct Unit {
 
 #[derive(Default)]
 struct Coverage {
-    timeline: Timeline,
+    index: RangeIndex,
     units: Vec<usize>,
     /// The linker moves discarded functions to address zero. Below this, they overlap real ones.
     discarded_end: u64,
@@ -44,7 +44,7 @@ impl Coverage {
         let discarded = ranges.extract_if(.., |(range, _)| range.start == 0);
         let discarded_end = discarded.map(|(range, _)| range.end).max().unwrap_or(0);
         Self {
-            timeline: Timeline::new(ranges.iter().map(|(range, _)| range.clone())),
+            index: RangeIndex::new(ranges.iter().map(|(range, _)| range.clone())),
             units: ranges.iter().map(|&(_, unit)| unit).collect(),
             discarded_end,
         }
@@ -52,7 +52,7 @@ impl Coverage {
 
     /// Of units that share an inline function, the linker keeps the first one's copy.
     fn find(&self, address: u64) -> Option<usize> {
-        let units = self.timeline.all(address).map(|range| self.units[range]);
+        let units = self.index.all(address).map(|range| self.units[range]);
         units.min().filter(|_| address >= self.discarded_end)
     }
 }

@@ -73,7 +73,7 @@ pub(super) enum Boundary {
 /// Gives the instruction at an address.
 pub(super) type Fetch<'a> = &'a mut dyn FnMut(u64) -> Option<Instruction>;
 
-/// The rule that follows from the way in which the code at `address` returns.
+/// The rule found by running from `address` to a return.
 pub(super) fn from_exit(
     machine: &Machine,
     address: u64,
@@ -96,7 +96,7 @@ pub(super) fn from_exit(
     by_return.or(without_return)
 }
 
-/// The rule that follows from the way to `address` from the start of its function.
+/// The rule found by running from the start of the function to `address`.
 pub(super) fn from_entry(
     machine: &Machine,
     address: u64,

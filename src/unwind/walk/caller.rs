@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use super::{Cursor, Place, Walk, add};
+use super::{CodeKind, Cursor, Walk, add};
 use crate::base::StopReason::{self, BadFrame, Complete, NoRule, StackExhausted};
 use crate::unwind::Code;
 use crate::unwind::expression::Inputs;
@@ -12,15 +12,15 @@ use crate::unwind::rule::{Cfa, General, Plain, Recovery, Rule};
 impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     /// The caller of the current frame, and the reason to give if it turns out to be impossible.
     #[inline]
-    pub(super) fn caller(&mut self, place: Place) -> Result<(Cursor, StopReason), StopReason> {
-        let unproven = match place {
-            Place::File(_) => NoRule,
-            Place::Jit(_) if self.at.frame.exact => StopReason::JitEdge,
-            Place::Jit(_) => StopReason::JitFrame,
-            Place::Probes => return Err(StopReason::ReturnProbe),
-            Place::Missing => return Err(StopReason::MissingBinary),
+    pub(super) fn caller(&mut self, code: CodeKind) -> Result<(Cursor, StopReason), StopReason> {
+        let unproven = match code {
+            CodeKind::File(_) => NoRule,
+            CodeKind::Jit(_) if self.at.frame.exact => StopReason::JitEdge,
+            CodeKind::Jit(_) => StopReason::JitFrame,
+            CodeKind::Probes => return Err(StopReason::ReturnProbe),
+            CodeKind::Missing => return Err(StopReason::MissingBinary),
         };
-        let caller = match self.rule(place) {
+        let caller = match self.rule(code) {
             Some(Rule::Plain(rule)) => return Ok((self.by_plain(rule)?, BadFrame)),
             Some(Rule::General(rule)) => {
                 let (caller, registers) = self.by_general(rule)?;
@@ -137,7 +137,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let sampled = || (0, Registers::sampled(machine, self.snapshot));
         let (from, mut registers) = self.all.unwrap_or_else(sampled);
         for [callee, caller] in self.steps[from..].array_windows() {
-            if let Some(Rule::Plain(rule)) = self.rule(callee.place)
+            if let Some(Rule::Plain(rule)) = self.rule(callee.code)
                 && let Some(cfa) = caller.sp
             {
                 for &(register, slot) in &rule.other_slots {

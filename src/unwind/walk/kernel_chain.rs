@@ -1,6 +1,6 @@
 //! What the kernel's own walk of frame pointers, made as it took the sample, adds to ours.
 
-use super::{Cursor, Place, Walk, add};
+use super::{CodeKind, Cursor, Walk, add};
 use crate::unwind::rule::{Derived, Rule};
 use crate::unwind::{Code, Frame};
 
@@ -8,11 +8,11 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     /// Goes on past the end of the copy, for as long as each function keeps a frame record.
     /// Returns whether that reached the thread's entry point.
     pub(super) fn follow_kernel_chain(&mut self) -> bool {
-        let mut place = self.place;
+        let mut code = self.code;
         let Some((fp, joint)) = self.at.fp.and_then(|fp| Some((fp, self.chain_index(fp)?))) else {
             return false;
         };
-        if let Some(Rule::Plain(rule)) = self.rule(place) {
+        if let Some(Rule::Plain(rule)) = self.rule(code) {
             let record = self.cfa(rule).ok().zip(rule.record_slot());
             if record.is_none_or(|(cfa, slot)| add(cfa, slot) != fp) {
                 return false;
@@ -20,14 +20,14 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         }
         for address in self.snapshot.kernel_chain.iter().skip(joint) {
             let mut frame = Frame::returning(address);
-            let caller = self.keeps_record(place).then(|| self.locate(&mut frame));
+            let caller = self.keeps_record(code).then(|| self.locate(&mut frame));
             let Some(caller) = caller.flatten() else {
                 break;
             };
-            place = caller;
-            self.push(frame, None, None, place);
+            code = caller;
+            self.push(frame, None, None, code);
         }
-        matches!(self.rule(place), Some(Rule::Root { .. }))
+        matches!(self.rule(code), Some(Rule::Root { .. }))
     }
 
     /// The address that a return probe has replaced with that of its trampoline. From Linux 6.11
@@ -59,8 +59,8 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         None
     }
 
-    fn keeps_record(&self, place: Place) -> bool {
-        match self.rule(place) {
+    fn keeps_record(&self, code: CodeKind) -> bool {
+        match self.rule(code) {
             Some(Rule::Plain(plain) | Rule::Derived(Derived { plain, .. })) => plain.has_record,
             Some(Rule::StackSwitch { has_record }) => *has_record,
             _ => false,

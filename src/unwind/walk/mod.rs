@@ -21,10 +21,10 @@ pub(super) struct Step {
     pub sp: Option<u64>,
     /// Where on the stack its address was, if that is known.
     pub slot: Option<NonZeroU64>,
-    place: Place,
+    code: CodeKind,
 }
 
-/// The registers that nearly every rule makes do with.
+/// The few registers that nearly every rule needs.
 #[derive(Clone, Copy)]
 struct Cursor {
     frame: Frame,
@@ -39,7 +39,7 @@ struct Cursor {
 
 /// What is known of a frame's code.
 #[derive(Clone, Copy, Debug)]
-enum Place {
+enum CodeKind {
     File(RuleId),
     Jit(Option<RuleId>),
     Probes,
@@ -56,7 +56,7 @@ pub(super) struct Walk<'a, F> {
     rules: &'a mut Rules,
     steps: &'a mut Vec<Step>,
     at: Cursor,
-    place: Place,
+    code: CodeKind,
     /// All registers as they were in the step with this index. Brought up to date only on demand.
     all: Option<(usize, Registers)>,
 }
@@ -91,7 +91,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
             rules,
             steps,
             at,
-            place: Place::Missing,
+            code: CodeKind::Missing,
             all: None,
         })
     }
@@ -99,13 +99,13 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
     /// Says why the stack ends and, if that was for lack of memory, which address was wanted.
     pub fn run(mut self) -> (StopReason, Option<u64>) {
         let mut frame = self.at.frame;
-        self.place = match self.locate(&mut frame) {
-            Some(place) => place,
+        self.code = match self.locate(&mut frame) {
+            Some(code) => code,
             // In `execve`, the registers are still those of a program whose code and stack are gone.
             None if self.stack.is_empty() => return (Complete, None),
-            None => Place::Missing,
+            None => CodeKind::Missing,
         };
-        self.push(frame, Some(self.at.sp), None, self.place);
+        self.push(frame, Some(self.at.sp), None, self.code);
         if self.snapshot.has_skid && !self.is_first_step_confirmed() {
             return (StopReason::Skid, None);
         }
@@ -123,33 +123,33 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
 
     fn climb(&mut self) -> StopReason {
         while self.steps.len() <= MAX_FRAMES {
-            let place = self.place;
-            let (mut caller, if_impossible) = match self.caller(place) {
+            let code = self.code;
+            let (mut caller, if_impossible) = match self.caller(code) {
                 Ok(found) => found,
                 Err(reason) => return reason,
             };
             let rises = caller.sp > self.at.sp || (caller.sp == self.at.sp && self.at.frame.exact);
-            let switches = || matches!(self.rule(place), Some(Rule::StackSwitch { .. }));
+            let switches = || matches!(self.rule(code), Some(Rule::StackSwitch { .. }));
             let possible = rises || caller.frame.exact || switches();
             if caller.frame.exact {
                 self.floor = caller.sp;
             }
             let mut found = self.locate(&mut caller.frame);
-            if matches!(found, Some(Place::Probes)) && !caller.frame.exact {
+            if matches!(found, Some(CodeKind::Probes)) && !caller.frame.exact {
                 let Some(address) = self.probed_return(&caller) else {
                     return StopReason::ReturnProbe;
                 };
                 caller.frame.address = address;
                 found = self.locate(&mut caller.frame);
             }
-            self.place = match found {
-                Some(place) if possible => place,
+            self.code = match found {
+                Some(code) if possible => code,
                 None if if_impossible == BadFrame && self.ends_stack(caller.frame.address) => {
                     return Complete;
                 }
                 _ => return if_impossible,
             };
-            self.push(caller.frame, Some(caller.sp), caller.slot, self.place);
+            self.push(caller.frame, Some(caller.sp), caller.slot, self.code);
             self.at = caller;
         }
         StopReason::DepthLimit
@@ -170,11 +170,11 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
 
     /// Finds the code of a frame, and removes any authentication code from its address.
     #[inline]
-    fn locate(&mut self, frame: &mut Frame) -> Option<Place> {
+    fn locate(&mut self, frame: &mut Frame) -> Option<CodeKind> {
         let back = u64::from(!frame.exact);
         for &bits in self.machine.address_bits {
             let address = low_bits(frame.address, bits);
-            let place = match (self.code_at)(address.checked_sub(back)?) {
+            let code = match (self.code_at)(address.checked_sub(back)?) {
                 Code::File { table, offset } => {
                     let id = self.rules.at(table, offset.wrapping_add(back), frame.exact);
                     match self.rules.get(id) {
@@ -183,45 +183,45 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                         | Rule::General(General { signal: true, .. }) => frame.exact = true,
                         _ => {}
                     }
-                    Place::File(id)
+                    CodeKind::File(id)
                 }
                 Code::Jit { .. } => {
                     let frame = Frame { address, ..*frame };
-                    Place::Jit(self.rules.generated(self.machine, self.snapshot, frame))
+                    CodeKind::Jit(self.rules.generated(self.machine, self.snapshot, frame))
                 }
-                Code::Missing => Place::Missing,
-                Code::Probes => Place::Probes,
+                Code::Missing => CodeKind::Missing,
+                Code::Probes => CodeKind::Probes,
                 Code::Unmapped => match self.probes_at(address) {
-                    Some(place) => place,
+                    Some(code) => code,
                     None => continue,
                 },
             };
             frame.address = address;
-            return Some(place);
+            return Some(code);
         }
         None
     }
 
     /// The trampoline of return probes is the first byte of its page, so no call precedes it.
     #[cold]
-    fn probes_at(&mut self, address: u64) -> Option<Place> {
-        matches!((self.code_at)(address), Code::Probes).then_some(Place::Probes)
+    fn probes_at(&mut self, address: u64) -> Option<CodeKind> {
+        matches!((self.code_at)(address), Code::Probes).then_some(CodeKind::Probes)
     }
 
     #[inline]
-    fn push(&mut self, frame: Frame, sp: Option<u64>, slot: Option<NonZeroU64>, place: Place) {
+    fn push(&mut self, frame: Frame, sp: Option<u64>, slot: Option<NonZeroU64>, code: CodeKind) {
         self.steps.push(Step {
             frame,
             sp,
             slot,
-            place,
+            code,
         });
     }
 
-    fn rule(&self, place: Place) -> Option<&Rule> {
-        match place {
-            Place::File(id) | Place::Jit(Some(id)) => Some(self.rules.get(id)),
-            Place::Jit(None) | Place::Probes | Place::Missing => None,
+    fn rule(&self, code: CodeKind) -> Option<&Rule> {
+        match code {
+            CodeKind::File(id) | CodeKind::Jit(Some(id)) => Some(self.rules.get(id)),
+            CodeKind::Jit(None) | CodeKind::Probes | CodeKind::Missing => None,
         }
     }
 }

@@ -3,13 +3,13 @@
 //! Its function may have returned, called, or moved the stack pointer before the stack was copied.
 //! The rule for its instruction would then find some other frame's return address, or a stale one.
 
-use super::{Place, Walk};
+use super::{CodeKind, Walk};
 use crate::unwind::Code;
 
 impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     pub(super) fn is_first_step_confirmed(&mut self) -> bool {
         let pc = self.at.frame.address;
-        let (Code::File { table, offset }, Place::File(rule)) = ((self.code_at)(pc), self.place)
+        let (Code::File { table, offset }, CodeKind::File(rule)) = ((self.code_at)(pc), self.code)
         else {
             return false;
         };
@@ -30,7 +30,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
             let later = in_this_file((self.code_at)(later)).filter(|at| function.contains(at));
             return later.is_some_and(|later| self.rules.at(table, later, true) == rule);
         }
-        let caller = self.caller(self.place).ok();
+        let caller = self.caller(self.code).ok();
         let site =
             caller.and_then(|(caller, _)| in_this_file((self.code_at)(caller.frame.address)));
         site.is_some_and(|site| table.calls(site, function.start))

@@ -5,7 +5,7 @@
 //! instructions do not show the way out, it is followed only if no word below it could be a return
 //! address.
 
-use super::{Cursor, Place, Step, Walk, add};
+use super::{CodeKind, Cursor, Step, Walk, add};
 use crate::base::StopReason::{self, StackExhausted};
 use crate::unwind::Code;
 use crate::unwind::rule::{Derived, Plain, Rule};
@@ -60,7 +60,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
                 [
                     ..,
                     Step {
-                        place: Place::File(_),
+                        code: CodeKind::File(_),
                         ..
                     },
                     _

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::map_file::MapKey;
 use super::owners::{Owners, Span};
-use crate::binary::{Contents, JitHistory, JitWriter};
+use crate::binary::{Contents, JitDump, JitWriter};
 use crate::format::Note;
 
 /// How sure it is that lines describe an image's code from now on.
@@ -139,7 +139,7 @@ impl Image {
                     let timeless = self.timeless.find(address);
                     let agrees = timeless.is_none_or(|(_, name)| name == span.1);
                     let name = if agrees { &span.1[..] } else { &[] };
-                    JitHistory::put_name(time, span.0.clone(), name, &mut self.records);
+                    JitDump::put_name(time, span.0.clone(), name, &mut self.records);
                     self.written.remove(&span.0);
                     last = Some(span);
                 }
@@ -193,7 +193,7 @@ impl Image {
         }
         // Any record keeps readers from the file, about which they know less.
         if self.has_met_lines {
-            JitHistory::put_name(0, 0..0, b"", &mut self.records);
+            JitDump::put_name(0, 0..0, b"", &mut self.records);
         }
         self.take_notes(notes);
         self.unowned.clear();
@@ -207,7 +207,7 @@ impl Image {
         let shared: Vec<_> = self.shared.iter().map(|memory| memory.0.clone()).collect();
         let mut records = Vec::new();
         for (file, forked) in &self.dumps {
-            if let Some(dump) = Contents::map(file).ok().and_then(JitHistory::parse) {
+            if let Some(dump) = Contents::map(file).ok().and_then(JitDump::parse) {
                 let forked = forked.filter(|_| is_monotonic && dump.is_monotonic());
                 dump.extract(forked, &shared, is_hit, &mut records);
             }
@@ -232,7 +232,7 @@ impl Image {
 /// Appends a record for `span`, unless a reader has that for `address` already.
 fn write(written: &mut Owners, address: u64, span: Span, time: u64, records: &mut Vec<u8>) {
     if written.find(address).as_ref() != Some(&span) {
-        JitHistory::put_name(time, span.0.clone(), &span.1, records);
+        JitDump::put_name(time, span.0.clone(), &span.1, records);
         written.assign(&span);
     }
 }

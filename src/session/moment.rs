@@ -1,4 +1,4 @@
-//! A value as it changed during a recording.
+//! The order of records, and values that change along it.
 
 /// Where a record stands in the order of events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -10,25 +10,28 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub const END: Self = Self {
-        time: u64::MAX,
-        position: u64::MAX,
-    };
+    /// Later than every record.
+    pub const END: Self = Self::new(u64::MAX, u64::MAX);
+
+    pub(crate) const fn new(time: u64, position: u64) -> Self {
+        Self { time, position }
+    }
 }
 
 /// The moments during which an answer holds.
 pub type Span = std::ops::Range<Moment>;
 
+/// Each version of a value, with the moment from which it holds.
 #[derive(Debug)]
-pub(super) struct History<T>(Vec<(Moment, T)>);
+pub(super) struct Versions<T>(Vec<(Moment, T)>);
 
-impl<T> Default for History<T> {
+impl<T> Default for Versions<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> History<T> {
+impl<T> Versions<T> {
     /// A change that arrives late takes effect with the newest one.
     pub fn push(&mut self, moment: Moment, value: T) {
         let newest = self.0.last().map_or(moment, |(since, _)| *since);

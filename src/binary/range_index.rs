@@ -1,4 +1,4 @@
-//! Which of many overlapping address ranges held an address, and when.
+//! Finds which of many overlapping ranges hold an address.
 //!
 //! A segment tree. Its leaves are the spans between neighbouring range ends, and each range is
 //! listed in the few nodes that tile it, so no pattern of overlaps makes it quadratic.
@@ -7,7 +7,7 @@ use std::ops::Range;
 
 /// Ranges, numbered in the order in which they came into use.
 #[derive(Default)]
-pub(crate) struct Timeline {
+pub(crate) struct RangeIndex {
     /// Every distinct start and end, sorted.
     bounds: Vec<u64>,
     /// From the leaves up, as high as any range reaches.
@@ -20,8 +20,8 @@ struct Level {
     ranges: Vec<u32>,
 }
 
-impl Timeline {
-    /// Ranges past the first [`Timeline::MAX_RANGES`] are left out.
+impl RangeIndex {
+    /// Ranges past the first [`RangeIndex::MAX_RANGES`] are left out.
     pub(crate) fn new(ranges: impl Iterator<Item = Range<u64>>) -> Self {
         let ends = ranges.take(Self::MAX_RANGES).flat_map(|r| [r.start, r.end]);
         let mut ends: Vec<(u64, u32)> = ends.zip(0..).collect();
@@ -120,13 +120,13 @@ mod tests {
             begun in 0usize..45,
         ) {
             let ranges: Vec<_> = ends.iter().map(|&(start, end)| start..end).collect();
-            let timeline = Timeline::new(ranges.iter().cloned());
+            let index = RangeIndex::new(ranges.iter().cloned());
             for address in 0..62 {
                 let holders = (0..ranges.len()).filter(|&n| ranges[n].contains(&address));
-                let mut all: Vec<_> = timeline.all(address).collect();
+                let mut all: Vec<_> = index.all(address).collect();
                 all.sort_unstable();
                 prop_assert_eq!(all, holders.clone().collect::<Vec<_>>());
-                let latest = timeline.latest(address, |n| n < begun);
+                let latest = index.latest(address, |n| n < begun);
                 prop_assert_eq!(latest, holders.filter(|&n| n < begun).max());
             }
         }
