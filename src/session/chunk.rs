@@ -52,48 +52,9 @@ const USUAL_LEN: usize = 1 << 20;
 /// More than the largest record.
 const PIECE_LEN: usize = 96 << 10;
 
-/// Reads ahead of a walk from record to record. Each step of that walk needs the last one's size,
-/// so it would wait for memory every time; these loads do not depend on one another.
-#[derive(Default)]
-pub(super) struct ReadAhead {
-    until: u64,
-}
-
-impl ReadAhead {
-    /// A part of the CPU's nearest cache.
-    const LEN: usize = 16 << 10;
-
-    /// How far past `position` it has read.
-    #[inline]
-    pub fn left(&self, position: u64) -> usize {
-        self.until.saturating_sub(position) as usize
-    }
-
-    /// `bytes` are those from `position` on.
-    #[inline]
-    pub fn reach(&mut self, position: u64, bytes: &[u8]) {
-        if position >= self.until {
-            std::hint::black_box(
-                bytes
-                    .iter()
-                    .take(Self::LEN)
-                    .step_by(64)
-                    .fold(0, |sum, byte| sum ^ byte),
-            );
-            self.until = position + Self::LEN as u64;
-        }
-    }
-}
-
 impl Chunk {
-    /// How many more bytes it takes before it may be full.
-    #[inline]
-    pub(super) fn room(&self) -> usize {
-        USUAL_LEN.saturating_sub(self.size())
-    }
-
     /// Whether its records are small enough that a walk over them reads much of it.
-    pub(super) fn is_dense(&self) -> bool {
+    fn is_dense(&self) -> bool {
         self.size() < 1024 * self.records
     }
 
@@ -131,7 +92,7 @@ impl Chunk {
             Storage::Spilled(spilled) => (&*spilled.file, spilled.offset),
             Storage::Mapped(file, range) => match &file.descriptor {
                 Some(descriptor) if self.is_dense() => (descriptor, range.start as u64),
-                _ => return Ok(&file[range.start + start..range.end]),
+                _ => return Ok(&file[range.clone()][start..range.len().min(start + USUAL_LEN)]),
             },
         };
         buffer.resize(PIECE_LEN.min(self.size() - start), 0);
@@ -139,10 +100,10 @@ impl Chunk {
         Ok(&buffer[..len])
     }
 
-    /// Gives mapped pages back, so that memory does not follow the file's size.
-    pub(super) fn release(&self) {
+    /// Unmaps the pages of `part`, so that memory grows with neither the file nor the workers.
+    pub(super) fn release(&self, part: Range<usize>) {
         if let Storage::Mapped(file, range) = &self.storage {
-            file.release(range.clone());
+            file.release(range.start + part.start..range.start + part.end);
         }
     }
 

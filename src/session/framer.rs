@@ -91,7 +91,7 @@ impl Framer {
                 }
                 continue;
             }
-            if let len @ 1.. = scanner.accept_run(rest, origin) {
+            if let len @ 1.. = scanner.accept_run(rest, origin)? {
                 used += len;
                 continue;
             }

@@ -43,21 +43,22 @@ impl Session {
     /// Records that do not decode are noted as damage.
     #[inline]
     pub fn visit(&self, chunk: &Chunk, mut visit: impl FnMut(Item, RawRecord)) -> io::Result<()> {
-        let (mut counters, mut buffer, mut done) = (chunk.counters.clone(), Vec::new(), 0);
+        let (mut counters, mut buffer) = (chunk.counters.clone(), Vec::new());
+        let mut done = 0;
         while done < chunk.size() {
-            let (piece, position) = (
-                chunk.piece(done, &mut buffer)?,
-                chunk.position + done as u64,
-            );
+            let position = chunk.position + done as u64;
+            let piece = chunk.piece(done, &mut buffer)?;
             let end = self.visit_piece(chunk, piece, position, &mut counters, &mut visit);
             // The file has changed since the scan.
             if end == position {
                 self.note_damage(chunk, end, DamageKind::Cut);
                 break;
             }
-            done += (end - position) as usize;
+            let start = std::mem::replace(&mut done, (end - chunk.position) as usize);
+            if buffer.is_empty() {
+                chunk.release(start..done);
+            }
         }
-        chunk.release();
         Ok(())
     }
 

@@ -241,6 +241,7 @@ impl Source {
                 }
             },
         };
+        scanner.lookahead = Default::default();
         self.framer.finish(scanner, end)?;
         Ok(Progress::Ended)
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
+use super::elf::ElfNames;
 use super::{Frame, Resolved, Signature, SourceLine, Symbol, SymbolKind, demangle};
 use crate::base::{Interner, Name};
 
@@ -43,10 +44,14 @@ impl<'a> Function<'a> {
         }
     }
 
-    fn spell(&self, demangled: bool, has_overload: impl Fn(&Signature) -> bool) -> Symbol {
-        let mut signature = (self.signature.cloned()).or_else(|| Signature::of_symbol(&self.name));
-        if let Some(signature) = &mut signature {
-            signature.is_overloaded = self.is_overloaded || has_overload(signature);
+    fn signature(&self) -> Option<Signature> {
+        (self.signature.cloned()).or_else(|| Signature::of_symbol(&self.name))
+    }
+
+    fn spell(&self, demangled: bool, elf: Option<&ElfNames>) -> Symbol {
+        let mut signature = self.signature();
+        if let Some(it) = &mut signature {
+            it.is_overloaded = self.is_overloaded || elf.is_some_and(|elf| elf.has_overload(it));
         }
         let name = match &signature {
             Some(signature) if demangled || !self.name.starts_with(b"_Z") => {
@@ -103,20 +108,21 @@ impl<'a> Answers<'a> {
         self.frames.push(Frame { symbol, source });
     }
 
-    /// `why_unnamed` is asked only if a place has no name.
-    pub(super) fn finish(self, demangled: bool, why_unnamed: impl FnOnce() -> String) -> Resolved {
-        self.finish_with(demangled, |_| false, why_unnamed)
-    }
-
-    /// The same for an object whose symbols can say whether a function has an overload.
-    pub(super) fn finish_with(
+    /// `why_unnamed` is asked only if a place has no name. `elf` says which functions have overloads.
+    pub(super) fn finish(
         mut self,
         demangled: bool,
-        has_overload: impl Fn(&Signature) -> bool + Sync,
+        elf: Option<&ElfNames>,
         why_unnamed: impl FnOnce() -> String,
     ) -> Resolved {
-        let spell = |function: &Function| function.spell(demangled, &has_overload);
-        let functions: Vec<_> = self.functions.iter().collect();
+        let functions = Vec::from_iter(self.functions);
+        // Built before the loop, in which every worker would want it at once.
+        if let Some(elf) = elf
+            && functions.iter().any(|it| it.signature().is_some())
+        {
+            elf.symbols.overloads();
+        }
+        let spell = |function: Function| function.spell(demangled, elf);
         let spelled: Vec<_> = match functions.len() < 2 * NAMES_PER_TASK {
             true => functions.into_iter().map(spell).collect(),
             false => (functions.into_par_iter().with_min_len(NAMES_PER_TASK))
@@ -125,10 +131,7 @@ impl<'a> Answers<'a> {
         };
         // Inlined variants of a constructor, or instances in Rust, differ only in their symbols.
         let mut symbols = Interner::default();
-        let numbers: Vec<_> = spelled
-            .into_iter()
-            .map(|s| symbols.insert_full(s).0)
-            .collect();
+        let numbers = Vec::from_iter(spelled.into_iter().map(|it| symbols.insert_full(it).0));
         for frame in &mut self.frames {
             frame.symbol = numbers[frame.symbol as usize] as u32;
         }

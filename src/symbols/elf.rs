@@ -26,7 +26,7 @@ pub(super) enum Layout {
 
 pub(super) struct ElfNames {
     binary: Arc<Binary>,
-    symbols: SymbolTable,
+    pub symbols: SymbolTable,
     stripped: bool,
     plt: Plt,
     bounds: OnceLock<FrameBounds>,
@@ -60,10 +60,6 @@ impl ElfNames {
             debug_info: OnceLock::new(),
             cuts: OnceLock::new(),
         }
-    }
-
-    pub(super) fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
-        self.symbols.address_of(name)
     }
 
     pub(super) fn has_overload(&self, function: &Signature) -> bool {

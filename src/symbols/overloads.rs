@@ -18,17 +18,16 @@ pub(super) struct Overloads {
 }
 
 impl Overloads {
-    /// Each of `symbols` may run on past its terminator.
-    pub(super) fn new<'a>(symbols: impl ExactSizeIterator<Item = &'a [u8]>) -> Self {
-        let mut first = vec![u32::MAX; symbols.len().next_power_of_two()];
+    /// `stems` has the [`stem`] of each symbol.
+    pub(super) fn new(stems: Vec<u32>) -> Self {
+        let mut first = vec![u32::MAX; stems.len().next_power_of_two()];
         let mask = first.len() - 1;
-        let link = |(number, symbol): (usize, &[u8])| {
-            let stem = stem(symbol);
+        let link = |(number, stem): (usize, u32)| {
             let head = &mut first[stem as usize & mask];
             (stem, std::mem::replace(head, number as u32))
         };
         Self {
-            links: symbols.enumerate().map(link).collect(),
+            links: stems.into_iter().enumerate().map(link).collect(),
             first,
             by_name: Memo::default(),
         }

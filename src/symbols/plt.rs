@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use super::Signature;
 use super::answers::Function;
+use super::mangled::stem;
 use super::overloads::Overloads;
 use super::table::SymbolTable;
 use crate::base::Arch;
@@ -86,7 +87,7 @@ impl Plt {
             (start, SlotTarget::Symbol(name)) => (binary.name_at(name), start),
             (start, SlotTarget::Indirect(_)) => (&[][..], start),
         };
-        let index = || Overloads::new((0..stubs.len()).map(|at| symbol_at(at).0));
+        let index = || Overloads::new((0..stubs.len()).map(|at| stem(symbol_at(at).0)).collect());
         self.overloads
             .get_or_init(index)
             .has_overload(stub, symbol_at)

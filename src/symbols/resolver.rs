@@ -22,6 +22,9 @@ impl Default for ResolverOptions {
 }
 
 /// Names places in objects. It may be called from many threads at once.
+///
+/// [`Resolver::resolve`] and [`Resolver::prepare`] run jobs on rayon's pool, and steal others while
+/// they wait. So their caller must hold no lock, and be in no initializer, that a job may need.
 pub struct Resolver {
     store: Arc<Store>,
     options: ResolverOptions,
@@ -71,21 +74,19 @@ impl Resolver {
     pub fn resolve(&self, key: &ObjectKey, places: &[Place], detail: Detail) -> Resolved {
         let (store, demangle) = (&*self.store, self.options.demangle);
         let offsets = places.iter().map(|place| place.offset);
-        let unnamed =
-            |why: String| Answers::from_iter(places.iter().map(|_| None)).finish(demangle, || why);
+        let unnamed = |why: String| {
+            Answers::from_iter(places.iter().map(|_| None)).finish(demangle, None, || why)
+        };
         match self.names(key) {
             Err(why) => unnamed(why),
             Ok(Names::Elf(names, layout)) => {
                 let addresses = names.addresses(places, layout);
                 let chains = names.chains(store, key, &addresses, detail);
                 let answers = names.answer(places, &addresses, &chains);
-                let has_overload = |function: &_| names.has_overload(function);
                 let mut resolved =
-                    answers.finish_with(demangle, has_overload, || names.why_unnamed(key));
+                    answers.finish(demangle, Some(&names), || names.why_unnamed(key));
                 let missing = chains.iter().map(|chain| chain.missing.clone()).enumerate();
-                resolved
-                    .missing
-                    .extend(missing.filter_map(|(at, file)| Some((at, file?))));
+                resolved.missing = Vec::from_iter(missing.filter_map(|(at, it)| Some((at, it?))));
                 match names.shrank() {
                     true => unnamed("the file was cut short while it was being read".to_owned()),
                     false => resolved,
@@ -93,19 +94,19 @@ impl Resolver {
             }
             Ok(Names::Kallsyms(table, slide)) => {
                 let answers = Answers::from_iter(table.find_all(offsets, slide));
-                answers.finish(demangle, || {
+                answers.finish(demangle, None, || {
                     "kallsyms does not list these addresses".to_owned()
                 })
             }
             Ok(Names::Jit(image)) => {
                 let names = JitNames::new(store, &image);
                 let answers = names.answer(store, &image, places, detail);
-                answers.finish(demangle, || names.why_unnamed(&image, places))
+                answers.finish(demangle, None, || names.why_unnamed(&image, places))
             }
             Ok(Names::Generated { start, len }) => {
                 let function = Function::named(key.path.as_bytes(), start, len);
                 let found = offsets.map(|at| function.contains(at).then(|| function.clone()));
-                Answers::from_iter(found).finish(false, || Unavailable::NoFile.to_string())
+                Answers::from_iter(found).finish(false, None, || Unavailable::NoFile.to_string())
             }
         }
     }
@@ -155,10 +156,7 @@ impl Resolver {
     fn elf_names(&self, key: &ObjectKey, binary: Arc<Binary>) -> Arc<ElfNames> {
         let address = Arc::as_ptr(&binary) as usize;
         // Of two paths to one binary, only one may have a debug file beside it.
-        let debug_len = self
-            .store
-            .local_debug_file(key, &binary)
-            .map(|file| file.data().len());
+        let debug_len = (self.store.local_debug_file(key, &binary)).map(|file| file.data().len());
         (self.elf_files).get(&(address, debug_len), || {
             Arc::new(ElfNames::new(&self.store, key, binary))
         })
@@ -178,13 +176,11 @@ impl Resolver {
         let from_text = |table: Kallsyms| (slide(&|name| table.address_of(name)), Arc::new(table));
         let from_elf = |binary| {
             let names = self.elf_names(key, binary);
-            (slide(&|name| names.address_of_symbol(name)), names)
+            (slide(&|name| names.symbols.address_of(name)), names)
         };
         if let Some(given) = self.given_kallsyms() {
-            let (slide, table) = from_text(Kallsyms::select(
-                &given.map_err(|why| why.to_string())?,
-                None,
-            ));
+            let given = given.map_err(|why| why.to_string())?;
+            let (slide, table) = from_text(Kallsyms::select(&given, None));
             return Ok(Names::Kallsyms(table, slide.unwrap_or(0)));
         }
         let vmlinux = self.store.open(key).map(from_elf);
@@ -221,20 +217,11 @@ impl Resolver {
             }
         }
         match self.store.module_kallsyms(key) {
-            Ok(text) => Ok(Names::Kallsyms(
-                Arc::new(Kallsyms::select(&text, None)),
-                start,
-            )),
+            Ok(text) => Ok(Names::Kallsyms(Kallsyms::select(&text, None).into(), start)),
             Err(why) => {
-                let file = self
-                    .store
-                    .open(key)
-                    .ok()
-                    .or_else(|| self.store.debug_file(key));
-                Ok(Names::Elf(
-                    self.elf_names(key, file.ok_or(why)?),
-                    Layout::Slid(start),
-                ))
+                let file = (self.store.open(key).ok()).or_else(|| self.store.debug_file(key));
+                let names = self.elf_names(key, file.ok_or(why)?);
+                Ok(Names::Elf(names, Layout::Slid(start)))
             }
         }
     }

@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock};
 
+use rayon::prelude::*;
+
 use super::answers::Function;
+use super::mangled::stem;
 use super::overloads::Overloads;
 use super::{Signature, demangle};
 use crate::binary::{Binary, Binding, ElfSymbol, SymbolSource};
@@ -12,6 +15,7 @@ use crate::binary::{Binary, Binding, ElfSymbol, SymbolSource};
 const MAX_NESTING: usize = 4096;
 /// No identifiers at the start of a name are longer, unless the table is damaged.
 const MAX_STEM_LEN: usize = 4096;
+const SYMBOLS_PER_TASK: usize = 2048;
 
 pub(super) struct SymbolTable {
     files: Vec<Arc<Binary>>,
@@ -81,17 +85,23 @@ impl SymbolTable {
         self.files[usize::from(entry.file)].name_at(entry.name)
     }
 
-    pub(super) fn has_overload(&self, function: &Signature) -> bool {
+    /// Built on all cores the first time, so call it with no lock held.
+    pub(super) fn overloads(&self) -> &Overloads {
         // Finding where each name ends would take longer than all the rest.
-        let onward = |entry: &Entry| {
+        let stem_of = |entry: &Entry| {
             let rest = self.files[usize::from(entry.file)].data().get(entry.name..);
-            rest.map_or(&[][..], |rest| &rest[..rest.len().min(MAX_STEM_LEN)])
+            stem(rest.map_or(&[][..], |rest| &rest[..rest.len().min(MAX_STEM_LEN)]))
         };
-        let index = || Overloads::new(self.entries.iter().map(onward));
+        self.overloads.get().unwrap_or_else(|| {
+            let entries = self.entries.par_iter().with_min_len(SYMBOLS_PER_TASK);
+            let stems = entries.map(stem_of).collect();
+            self.overloads.get_or_init(|| Overloads::new(stems))
+        })
+    }
+
+    pub(super) fn has_overload(&self, function: &Signature) -> bool {
         let symbol_at = |at: usize| (self.name(&self.entries[at]), self.entries[at].start);
-        self.overloads
-            .get_or_init(index)
-            .has_overload(function, symbol_at)
+        self.overloads().has_overload(function, symbol_at)
     }
 
     pub(super) fn shrank(&self) -> bool {

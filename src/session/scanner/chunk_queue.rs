@@ -27,41 +27,44 @@ pub(in crate::session) struct ChunkQueue {
 }
 
 impl ChunkQueue {
-    /// Adds records to the open chunk, unless it is full or they do not follow it in the file.
+    /// Adds `count` records to the open chunk, or to a new one if that is full or they do not follow
+    /// it in the file. A new chunk gives `default_time` to records that have no time.
     #[inline]
-    pub(super) fn extend(&mut self, records: &[u8], count: usize, origin: Origin) -> bool {
-        let Some(chunk) = self.open.as_mut().filter(|chunk| !chunk.is_full()) else {
-            return false;
+    pub(super) fn add(
+        &mut self,
+        records: &[u8],
+        count: usize,
+        origin: Origin,
+        default_time: u64,
+    ) -> io::Result<()> {
+        let start = origin.offset as usize;
+        let follows = |chunk: &Chunk| match &chunk.storage {
+            Storage::Mapped(_, range) => origin.file.is_some() && range.end == start,
+            _ => true,
         };
-        match (&mut chunk.storage, origin.file) {
-            (Storage::Mapped(_, range), Some(_)) if range.end as u64 == origin.offset => {
-                range.end += records.len()
-            }
-            (Storage::Owned(bytes), _) => bytes.extend_from_slice(records),
-            _ => return false,
+        if (self.open.as_ref()).is_some_and(|chunk| chunk.is_full() || !follows(chunk)) {
+            self.close()?;
         }
-        chunk.records += count;
-        true
-    }
-
-    /// Starts a new chunk with `record`. Its records that have no time get `default_time`.
-    pub(super) fn start(&mut self, record: &[u8], at: Origin, default_time: u64) -> io::Result<()> {
-        self.close()?;
-        let start = at.offset as usize;
-        self.open = Some(Chunk {
-            storage: match at.file {
-                Some(file) => Storage::Mapped(file.clone(), start..start + record.len()),
-                None => Storage::Owned(record.to_vec()),
+        let chunk = self.open.get_or_insert_with(|| Chunk {
+            storage: match origin.file {
+                Some(file) => Storage::Mapped(file.clone(), start..start),
+                None => Storage::Owned(Vec::new()),
             },
-            records: 1,
+            records: 0,
             position: self.position,
             part: self.part,
-            offset: at.offset,
+            offset: origin.offset,
             first_time: u64::MAX,
             last_time: 0,
             default_time,
             counters: Default::default(),
         });
+        match &mut chunk.storage {
+            Storage::Mapped(_, range) => range.end += records.len(),
+            Storage::Owned(bytes) => bytes.extend_from_slice(records),
+            Storage::Spilled(_) => unreachable!("only closed chunks are spilled"),
+        }
+        chunk.records += count;
         Ok(())
     }
 
@@ -69,7 +72,7 @@ impl ChunkQueue {
         let Some(mut chunk) = self.open.take() else {
             return Ok(());
         };
-        chunk.release();
+        chunk.release(0..chunk.size());
         chunk.first_time = chunk.first_time.min(chunk.last_time);
         self.fresh_len += chunk.heap_len();
         if let (Storage::Owned(bytes), true) = (&chunk.storage, self.held_len > HELD_LIMIT) {

@@ -5,6 +5,7 @@
 //! and chunks that end before it may be worked on.
 
 mod chunk_queue;
+mod lookahead;
 mod side_band;
 
 use std::io;
@@ -12,13 +13,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::chunk::{Chunk, CounterKey, ReadAhead, counter_key};
+use super::chunk::{Chunk, CounterKey, counter_key};
 use super::file::RecordingFile;
 use super::moment::Moment;
 use super::recording::{Damage, DamageKind, Recording};
 use super::timeline::{Change, Timeline};
 use crate::format::{Malformed, RawRecord, Sample, SampleId, SampleRun, record_kind, sample_bit};
 use chunk_queue::ChunkQueue;
+use lookahead::{Lookahead, RUN_LEN};
 
 /// Where a record came from.
 #[derive(Clone, Copy)]
@@ -39,12 +41,12 @@ pub(super) struct Scanner {
     /// Whether records are ordered by time, rather than by position.
     pub timed: bool,
     pub chunks: ChunkQueue,
+    pub lookahead: Lookahead,
     newest: u64,
     newest_at_marker: u64,
     horizon: u64,
     changes: Vec<(Moment, Change)>,
     counters: FxHashMap<CounterKey, u64>,
-    read_ahead: ReadAhead,
 }
 
 impl Scanner {
@@ -55,9 +57,7 @@ impl Scanner {
 
     #[inline]
     pub fn accept(&mut self, raw: RawRecord, origin: Origin) -> io::Result<()> {
-        if !self.chunks.extend(raw.bytes, 1, origin) {
-            self.chunks.start(raw.bytes, origin, self.horizon)?;
-        }
+        self.chunks.add(raw.bytes, 1, origin, self.horizon)?;
         let accepted = match raw.kind {
             record_kind::SAMPLE => self.accept_sample(raw, origin),
             record_kind::ATTR => self.accept_event(raw)?,
@@ -70,35 +70,21 @@ impl Scanner {
         Ok(())
     }
 
-    /// Takes the ordinary samples that `bytes` start with, as far as the open chunk has room, and
-    /// returns their length. It does what [`Scanner::accept`] would, for many at once.
+    /// Takes the [`SampleRun`] that `bytes` start with, if any, and returns its length. It does what
+    /// [`Scanner::accept`] would, for many samples at once.
     #[inline]
-    pub fn accept_run(&mut self, bytes: &[u8], origin: Origin) -> usize {
-        let Some(chunk) = self.chunks.open.as_ref().filter(|chunk| chunk.is_dense()) else {
-            return 0;
+    pub fn accept_run(&mut self, bytes: &[u8], origin: Origin) -> io::Result<usize> {
+        let (recording, start) = (&self.recording, origin.offset as usize);
+        let run = match origin.file {
+            Some(file) => (self.lookahead).run_at(file, start..start + bytes.len(), recording),
+            None => SampleRun::first(bytes, RUN_LEN, recording.endian, &recording.events),
         };
-        self.read_ahead.reach(self.chunks.position, bytes);
-
-        let room = chunk
-            .room()
-            .min(bytes.len())
-            .min(self.read_ahead.left(self.chunks.position));
-        let Some(run) = SampleRun::first(
-            &bytes[..room],
-            self.recording.endian,
-            &self.recording.events,
-        ) else {
-            return 0;
-        };
-        if !self
-            .chunks
-            .extend(&bytes[..run.len], run.count as usize, origin)
-        {
-            return 0;
-        }
-        self.count_samples(run.event, run.count, (run.earliest, run.latest));
+        let Some(run) = run else { return Ok(0) };
+        (self.chunks).add(&bytes[..run.len], run.count as usize, origin, self.horizon)?;
+        let times = (run.earliest, run.latest);
+        self.count_samples(run.event as usize, run.count.into(), times);
         self.chunks.position += run.len as u64;
-        run.len
+        Ok(run.len)
     }
 
     #[inline]

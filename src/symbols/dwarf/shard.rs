@@ -17,6 +17,8 @@ use crate::binary::Store;
 pub(super) struct Query<'q> {
     pub store: &'q Store,
     pub key: &'q ObjectKey,
+    /// Its position among the addresses that were asked about.
+    pub index: usize,
     pub address: u64,
     pub unit: usize,
     pub detail: Detail,
@@ -212,7 +214,7 @@ fn view<'a>(files: &'a Files, wanted: &[usize]) -> Dwarf<'a> {
     let mut whole = files.dwarf();
     let mut tables = FxHashMap::default();
     for &unit in wanted {
-        let offset = units.get(unit).abbreviations;
+        let offset = units[unit].abbreviations;
         tables.entry(offset.0).or_insert_with(|| {
             let table = Arc::new(whole.debug_abbrev.abbreviations(offset).ok()?);
             whole

@@ -24,7 +24,7 @@ pub(super) struct Units {
 pub(super) struct Unit {
     offset: DebugInfoOffset,
     pub abbreviations: DebugAbbrevOffset,
-    size: usize,
+    pub size: usize,
     may_have_code: bool,
     indexed: bool,
     outline: OnceLock<Arc<Outline>>,
@@ -93,18 +93,8 @@ impl Units {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.units.len()
-    }
-
-    pub(super) fn get(&self, unit: usize) -> &Unit {
-        &self.units[unit]
-    }
-
     pub(super) fn starting_at(&self, offset: usize) -> Option<&Unit> {
-        let index = self
-            .units
-            .binary_search_by_key(&offset, |unit| unit.offset.0);
+        let index = self.binary_search_by_key(&offset, |unit| unit.offset.0);
         self.units.get(index.ok()?)
     }
 
@@ -114,29 +104,12 @@ impl Units {
             let parsed = dwarf.unit_header(unit.offset).and_then(|it| dwarf.unit(it));
             parsed.is_ok_and(|parsed| parsed.dwo_id == Some(id))
         };
-        self.units
-            .get(likely)
-            .into_iter()
-            .chain(&self.units)
-            .find(has_id)
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Unit> {
-        self.units.iter()
-    }
-
-    pub(super) fn size(&self, unit: usize) -> usize {
-        self.units[unit].size
+        self.get(likely).into_iter().chain(&self.units).find(has_id)
     }
 
     pub(super) fn holding(&self, files: &Files, address: u64) -> Option<usize> {
-        let unindexed = || {
-            self.unindexed
-                .get_or_init(|| self.read_unindexed(&files.dwarf()))
-        };
-        self.indexed
-            .find(address)
-            .or_else(|| unindexed().find(address))
+        let read = || self.read_unindexed(&files.dwarf());
+        (self.indexed.find(address)).or_else(|| self.unindexed.get_or_init(read).find(address))
     }
 
     fn read_unindexed(&self, dwarf: &Dwarf) -> Coverage {
@@ -164,6 +137,14 @@ impl Units {
             let _ = read();
         }
         Coverage::new(ranges)
+    }
+}
+
+impl std::ops::Deref for Units {
+    type Target = [Unit];
+
+    fn deref(&self) -> &[Unit] {
+        &self.units
     }
 }
 
