@@ -7,6 +7,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use rustix::event::{PollFd, PollFlags, poll};
+
 /// Far longer than any command.
 const LINE_LIMIT: usize = 4096;
 
@@ -45,30 +47,24 @@ impl FromStr for ControlSpec {
     }
 }
 
-/// One line from the controller.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Command {
-    /// All events, or the named one.
-    Enable(Option<String>),
-    Disable(Option<String>),
+/// A line from the controller that `record` and `stat` each carry out in their own way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command<'a> {
+    /// `enable` or `disable`, for all events or the named one.
+    Switch {
+        on: bool,
+        event: Option<&'a str>,
+    },
     Snapshot,
-    Stop,
-    Ping,
-    Unknown(String),
+    Unknown(&'a str),
 }
 
-impl Command {
-    fn parse(line: &str) -> Option<Self> {
-        let mut words = line.split_whitespace();
-        Some(match (words.next()?, words.next().map(str::to_owned)) {
-            ("enable", event) => Self::Enable(event),
-            ("disable", event) => Self::Disable(event),
-            ("snapshot", None) => Self::Snapshot,
-            ("stop", None) => Self::Stop,
-            ("ping", None) => Self::Ping,
-            _ => Self::Unknown(line.to_owned()),
-        })
-    }
+/// The notice that all events, or the named one, have been turned on or off.
+pub fn switched(on: bool, event: Option<&str>) -> String {
+    let state = if on { "enabled" } else { "disabled" };
+    event.map_or(format!("Events {state}"), |it| {
+        format!("Event {it} {state}")
+    })
 }
 
 #[derive(Debug)]
@@ -93,13 +89,13 @@ impl Control {
         })
     }
 
-    /// What to poll before [`Control::receive`].
+    /// What to poll before [`Control::serve`].
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.commands.as_ref().map(File::as_fd)
     }
 
-    /// The commands that have arrived. Carry out and acknowledge each in turn.
-    pub fn receive(&mut self) -> io::Result<Vec<Command>> {
+    /// Carries out and acknowledges each command that has arrived. Returns whether one was `stop`.
+    pub fn serve(&mut self, mut run: impl FnMut(Command) -> io::Result<()>) -> io::Result<bool> {
         let mut text = [0; LINE_LIMIT];
         let len = match self.commands.as_mut().map(|file| file.read(&mut text)) {
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => 0,
@@ -110,21 +106,30 @@ impl Control {
             Some(len) => len?,
         };
         // A write this short is atomic, so what was read ends a command with or without a newline.
-        let text = String::from_utf8_lossy(&text[..len]);
-        Ok(text
-            .split(['\n', '\0'])
-            .filter_map(Command::parse)
-            .collect())
+        for line in String::from_utf8_lossy(&text[..len]).split(['\n', '\0']) {
+            let mut words = line.split_whitespace();
+            match (words.next(), words.next()) {
+                (None, _) => continue,
+                (Some("enable"), event) => run(Command::Switch { on: true, event })?,
+                (Some("disable"), event) => run(Command::Switch { on: false, event })?,
+                (Some("snapshot"), None) => run(Command::Snapshot)?,
+                (Some("ping"), None) => {}
+                (Some("stop"), None) => {
+                    self.acknowledge();
+                    return Ok(true);
+                }
+                _ => run(Command::Unknown(line))?,
+            }
+            self.acknowledge();
+        }
+        Ok(false)
     }
 
     /// Tells the controller that a command took effect. One that does not listen costs nothing.
-    pub fn acknowledge(&mut self) {
+    fn acknowledge(&mut self) {
         let Some(acks) = &mut self.acks else { return };
-        let mut writable = [rustix::event::PollFd::new(
-            acks,
-            rustix::event::PollFlags::OUT,
-        )];
-        if rustix::event::poll(&mut writable, Some(&Default::default())) == Ok(1) {
+        let mut writable = [PollFd::new(acks, PollFlags::OUT)];
+        if poll(&mut writable, Some(&Default::default())) == Ok(1) {
             // Clients read five bytes: perf sends the NUL too.
             let _ = acks.write_all(b"ack\n\0");
         }
@@ -165,11 +170,14 @@ mod tests {
         let spec = format!("fd:{},{}", commands.as_raw_fd(), ack_writer.as_raw_fd());
         let mut control = Control::open(&spec.parse().unwrap()).unwrap();
         controller.write_all(b"enable cs\n\0\nstop").unwrap();
-        let expected = [Command::Enable(Some("cs".into())), Command::Stop];
-        assert_eq!(control.receive().unwrap(), expected);
-        control.acknowledge();
-        let mut ack = [0; 5];
+        let (on, event, mut seen) = (true, Some("cs"), Vec::new());
+        let is_stopped = control.serve(|command| {
+            seen.push(command == Command::Switch { on, event });
+            Ok(())
+        });
+        assert!(is_stopped.unwrap() && seen == [true]);
+        let mut ack = [0; 10];
         acks.read_exact(&mut ack).unwrap();
-        assert_eq!(&ack, b"ack\n\0");
+        assert_eq!(&ack, b"ack\n\0ack\n\0");
     }
 }

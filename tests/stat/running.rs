@@ -113,3 +113,15 @@ fn a_delay_leaves_out_the_start() {
         "{rows:?}"
     );
 }
+
+#[test]
+fn the_controller_finds_an_event_that_was_renamed() {
+    let scratch = with_counted();
+    scratch.ok("mkfifo ctl ack");
+    let script = "echo enable faults > ctl; head -c 5 ack > /dev/null; ./counted faults 3000";
+    let flags = "-D -1 --control fifo:ctl,ack --all-user -e faults,cs";
+    let rows = rows(&scratch, &format!("{flags} sh -c '{script}'"));
+    assert_eq!(rows[0]["event"], "faults:u");
+    assert!(value(&rows[0]) >= 3000.0, "{rows:?}");
+    assert_eq!(rows[1]["counter-value"], "<not counted>");
+}

@@ -31,10 +31,12 @@ impl Counters {
         &self.0
     }
 
+    /// Starts or resumes counting.
     pub fn start(&self) -> io::Result<()> {
         self.0.enable()
     }
 
+    /// Pauses counting. What was gathered so far stays.
     pub fn stop(&self) -> io::Result<()> {
         self.0.disable()
     }

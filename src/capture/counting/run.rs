@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::events::{OpenEvent, Opened, Reading, Target, Tasks};
 use crate::sys::child::{Exit, Workload};
-use crate::sys::control::{Command, Control};
+use crate::sys::control::{self, Command, Control};
 use crate::sys::procfs;
 use crate::sys::signals::{Signal, Signals, wait_readable};
 
@@ -77,17 +77,17 @@ struct Snapshot {
 /// Adds up the time for which the counters are enabled.
 #[derive(Default)]
 struct Stopwatch {
-    banked: Duration,
+    earlier: Duration,
     since: Option<Instant>,
 }
 
 impl Stopwatch {
     fn switch(&mut self, on: bool) {
-        (self.banked, self.since) = (self.total(), on.then(Instant::now));
+        (self.earlier, self.since) = (self.total(), on.then(Instant::now));
     }
 
     fn total(&self) -> Duration {
-        self.banked + self.since.map_or(Duration::ZERO, |since| since.elapsed())
+        self.earlier + self.since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 }
 
@@ -148,8 +148,8 @@ impl Run<'_> {
         };
         loop {
             let deadline = [delay, next_interval, timeout].into_iter().flatten().min();
-            let patience = deadline.map(|deadline| deadline.saturating_sub(began.elapsed()));
-            if let Some(end) = self.poll(patience, watch)? {
+            let limit = deadline.map(|deadline| deadline.saturating_sub(began.elapsed()));
+            if let Some(end) = self.poll(limit, watch)? {
                 return Ok(end);
             }
             let now = began.elapsed();
@@ -178,13 +178,9 @@ impl Run<'_> {
     }
 
     /// Sleeps until something happens, and says so if it ends the run.
-    fn poll(
-        &mut self,
-        patience: Option<Duration>,
-        watch: &mut Stopwatch,
-    ) -> io::Result<Option<End>> {
+    fn poll(&mut self, limit: Option<Duration>, watch: &mut Stopwatch) -> io::Result<Option<End>> {
         let watches_tasks = self.workload.is_none() && self.target.tasks != Tasks::All;
-        let patience = patience
+        let limit = limit
             .into_iter()
             .chain(watches_tasks.then_some(LIVENESS_PERIOD))
             .min();
@@ -193,7 +189,7 @@ impl Run<'_> {
             Some(self.signals.as_fd()),
             self.control.as_ref().and_then(|control| control.fd()),
         ];
-        let [exited, _, commanded] = wait_readable(fds, patience)?;
+        let [exited, _, commanded] = wait_readable(fds, limit)?;
         let mut signals = self.signals.take().into_iter();
         if let Some(signal) = signals.find(|signal| Signal::STOPPING.contains(signal)) {
             return Ok(Some(End::Signal(signal)));
@@ -201,44 +197,36 @@ impl Run<'_> {
         if exited || watches_tasks && !is_alive(self.target) {
             return Ok(Some(End::Exited));
         }
-        Ok((commanded && !self.obey(watch)?).then_some(End::Stopped))
+        Ok((commanded && self.handle_commands(watch)?).then_some(End::Stopped))
     }
 
-    /// Carries out the controller's commands. False if one is `stop`.
-    fn obey(&mut self, watch: &mut Stopwatch) -> io::Result<bool> {
+    /// Carries out the controller's commands. Returns whether it said to stop.
+    fn handle_commands(&mut self, watch: &mut Stopwatch) -> io::Result<bool> {
         let Some(control) = self.control.take() else {
-            return Ok(true);
+            return Ok(false);
         };
-        let mut goes_on = true;
-        for command in control.receive()? {
-            match command {
-                Command::Enable(name) => self.switch(true, name, watch)?,
-                Command::Disable(name) => self.switch(false, name, watch)?,
-                Command::Stop => goes_on = false,
-                Command::Ping | Command::Snapshot => {}
-                Command::Unknown(line) => (self.report)(Progress::Notice(&format!(
-                    "unknown control command {line:?}; use enable, disable, stop or ping"
-                )))?,
-            }
-            control.acknowledge();
-        }
+        let is_stopped = control.serve(|command| match command {
+            Command::Switch { on, event } => self.switch(on, event, watch),
+            Command::Snapshot => Ok(()),
+            Command::Unknown(line) => (self.report)(Progress::Notice(&format!(
+                "unknown control command {line:?}; use enable, disable, stop or ping"
+            ))),
+        });
         self.control = Some(control);
-        Ok(goes_on)
+        is_stopped
     }
 
-    fn switch(&mut self, on: bool, name: Option<String>, watch: &mut Stopwatch) -> io::Result<()> {
-        let meant = self.opened.named(name.as_deref());
+    fn switch(&mut self, on: bool, name: Option<&str>, watch: &mut Stopwatch) -> io::Result<()> {
+        let meant = self.opened.named(name);
         for open in &meant {
             if on { open.enable()? } else { open.disable()? }
         }
         if name.is_none() || on && !meant.is_empty() {
             watch.switch(on);
         }
-        let state = if on { "enabled" } else { "disabled" };
-        (self.report)(Progress::Notice(&match &name {
-            None => format!("Events {state}"),
-            Some(name) if meant.is_empty() => format!("no event is named {name:?}"),
-            Some(name) => format!("Event {name} {state}"),
+        (self.report)(Progress::Notice(&match name.filter(|_| meant.is_empty()) {
+            Some(name) => format!("no event is named {name:?}"),
+            None => control::switched(on, name),
         }))
     }
 
@@ -258,14 +246,10 @@ impl Run<'_> {
 
     fn snapshot(&self, watch: &Stopwatch) -> io::Result<Snapshot> {
         let read = |open: &OpenEvent| open.instances.iter().map(|i| i.fd.read()).collect();
+        let readings = self.opened.events.iter().map(read);
         Ok(Snapshot {
             enabled_for: watch.total(),
-            readings: self
-                .opened
-                .events
-                .iter()
-                .map(read)
-                .collect::<Result<_, _>>()?,
+            readings: readings.collect::<Result<_, _>>()?,
         })
     }
 

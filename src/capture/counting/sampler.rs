@@ -85,10 +85,12 @@ impl Sampler {
         &self.opened
     }
 
+    /// Starts or resumes sampling.
     pub fn start(&self) -> io::Result<()> {
         self.opened.enable()
     }
 
+    /// Pauses sampling. What was gathered so far stays.
     pub fn stop(&self) -> io::Result<()> {
         self.opened.disable()
     }

@@ -31,8 +31,8 @@ impl Moments {
     }
 }
 
-/// A row's place, its name and which of its namesakes it is. Threads come and go between runs, so
-/// its position will not do.
+/// A row's aggregate, its event's name, and its number among the rows that share both.
+/// Threads come and go between runs, so its position will not do.
 type RowKey = (Arc<str>, String, usize);
 
 #[derive(Default)]
@@ -44,12 +44,14 @@ pub struct Summary {
 impl Summary {
     pub fn add(&mut self, table: Table) {
         self.elapsed.add(table.elapsed.as_secs_f64());
-        let mut namesakes: IndexMap<_, usize> = IndexMap::new();
+        let mut same_name: IndexMap<_, usize> = IndexMap::new();
         for count in table.counts {
-            let (place, name) = (count.place.clone(), count.series.event.name.clone());
-            let nth = namesakes.entry((place.clone(), name.clone())).or_default();
+            let (aggregate, name) = (count.aggregate.clone(), count.series.event.name.clone());
+            let nth = same_name
+                .entry((aggregate.clone(), name.clone()))
+                .or_default();
             *nth += 1;
-            let row = self.rows.entry((place, name, *nth));
+            let row = self.rows.entry((aggregate, name, *nth));
             let (_, moments, sum) =
                 row.or_insert((count.clone(), Default::default(), Default::default()));
             *sum += count.reading;

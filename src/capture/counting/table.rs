@@ -40,7 +40,7 @@ pub enum Missing {
 pub struct Count {
     pub series: Arc<Series>,
     /// As in `CPU3`, `S0-D0-C1` or `bash-42`. Empty for a global row.
-    pub place: Arc<str>,
+    pub aggregate: Arc<str>,
     /// How many counters were summed.
     pub counters: usize,
     /// Scaled for multiplexing, but not yet by the event's own scale.
@@ -66,10 +66,21 @@ pub struct Layout {
 
 struct Row {
     series: Arc<Series>,
-    place: Arc<str>,
+    aggregate: Arc<str>,
     parts: Vec<Part>,
 }
 
+impl Row {
+    fn new(series: &Arc<Series>, aggregate: &Arc<str>) -> Self {
+        Self {
+            series: series.clone(),
+            aggregate: aggregate.clone(),
+            parts: Vec::new(),
+        }
+    }
+}
+
+/// One counter of a row.
 struct Part {
     event: usize,
     instance: usize,
@@ -86,20 +97,19 @@ impl Part {
 impl Layout {
     pub fn new(events: &[OpenEvent], aggregation: Aggregation, merge: bool, scale: bool) -> Self {
         let sysfs = Sysfs::system();
-        let mut places: BTreeMap<_, (PlaceKey, Arc<str>)> = BTreeMap::new();
-        let mut parts: BTreeMap<(usize, PlaceKey), Row> = BTreeMap::new();
+        let mut aggregates: BTreeMap<_, (AggregateId, Arc<str>)> = BTreeMap::new();
+        let mut parts: BTreeMap<(usize, AggregateId), Row> = BTreeMap::new();
         let mut without_counters = Vec::new();
         for (number, (series, members)) in merge_boxes(events, merge).into_iter().enumerate() {
-            let row = |place: &Arc<str>| Row {
-                series: series.clone(),
-                place: place.clone(),
-                parts: Vec::new(),
-            };
+            let row = |aggregate: &Arc<str>| Row::new(&series, aggregate);
             for &event in &members {
                 for (index, instance) in events[event].instances.iter().enumerate() {
-                    let known = places.entry((instance.thread, instance.cpu));
-                    let (key, place) = known.or_insert_with(|| aggregation.place(instance, &sysfs));
-                    let row = parts.entry((number, *key)).or_insert_with(|| row(place));
+                    let known = aggregates.entry((instance.thread, instance.cpu));
+                    let (key, aggregate) =
+                        known.or_insert_with(|| aggregation.aggregate(instance, &sysfs));
+                    let row = parts
+                        .entry((number, *key))
+                        .or_insert_with(|| row(aggregate));
                     row.parts.push(Part {
                         event,
                         instance: index,
@@ -107,34 +117,23 @@ impl Layout {
                     });
                 }
             }
-            if members
-                .iter()
-                .all(|&event| events[event].instances.is_empty())
-            {
+            if members.iter().all(|&it| events[it].instances.is_empty()) {
                 without_counters.push((number, series));
             }
         }
-        let mut places: BTreeMap<_, _> = places.into_values().collect();
-        if places.is_empty() {
-            places.insert(PlaceKey::default(), "".into());
+        let mut aggregates: BTreeMap<_, _> = aggregates.into_values().collect();
+        if aggregates.is_empty() {
+            aggregates.insert(AggregateId::default(), "".into());
         }
         for (number, series) in without_counters {
             let is_tool = matches!(series.event.source, Source::Tool(_));
-            for (key, place) in places.iter().take(if is_tool { 1 } else { usize::MAX }) {
-                let (series, place) = (series.clone(), place.clone());
-                parts.insert(
-                    (number, *key),
-                    Row {
-                        series,
-                        place,
-                        parts: Vec::new(),
-                    },
-                );
+            for (key, aggregate) in aggregates.iter().take(if is_tool { 1 } else { usize::MAX }) {
+                parts.insert((number, *key), Row::new(&series, aggregate));
             }
         }
         let mut rows: Vec<_> = parts.into_iter().collect();
         if aggregation.sums_cpus() {
-            rows.sort_by_key(|((_, place), _)| *place);
+            rows.sort_by_key(|((_, aggregate), _)| *aggregate);
         }
         let rows = rows.into_iter().map(|(_, row)| row).collect();
         Self { rows, scale }
@@ -181,7 +180,7 @@ impl Layout {
             };
             Count {
                 series: row.series.clone(),
-                place: row.place.clone(),
+                aggregate: row.aggregate.clone(),
                 counters: row.parts.len(),
                 value,
                 reading,
@@ -214,18 +213,16 @@ fn merge_boxes(events: &[OpenEvent], merge: bool) -> Vec<(Arc<Series>, Vec<usize
             event.name = format!("{} [{pmu}]", event.name);
         }
         let generic_name = event.generic_name();
-        all.push((
-            Arc::new(Series {
-                event,
-                generic_name,
-            }),
-            vec![index],
-        ));
+        let series = Series {
+            event,
+            generic_name,
+        };
+        all.push((Arc::new(series), vec![index]));
     }
     all
 }
 
-type PlaceKey = [u32; 3];
+type AggregateId = [u32; 3];
 
 impl Aggregation {
     /// Whether a row covers several CPUs, and so says how many.
@@ -233,7 +230,7 @@ impl Aggregation {
         matches!(self, Self::Core | Self::Die | Self::Socket | Self::Node)
     }
 
-    fn place(self, instance: &Instance, sysfs: &Sysfs) -> (PlaceKey, Arc<str>) {
+    fn aggregate(self, instance: &Instance, sysfs: &Sysfs) -> (AggregateId, Arc<str>) {
         let cpu = instance.cpu.unwrap_or(0);
         let (key, label) = match (self, instance.thread) {
             (Self::Global, _) => ([0; 3], String::new()),

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::state::SYNTHESIZED;
 use crate::format::{Attr, Endian, RawRecord, Record, SampleId, Writer};
@@ -17,8 +18,12 @@ const SPARE_BUFFER_LIMIT: usize = 8 << 20;
 pub struct Entry {
     pub time: u64,
     pub bytes: Range<usize>,
-    /// Its place among the open events, whose attr gives its layout.
+    /// Its index among the open events, whose attr gives its layout.
     pub event: usize,
+    /// The pid and tid of a sample or of a sleeping thread.
+    pub task: Option<(u32, u32)>,
+    /// A thread that was found asleep, which is unwound like a sample but is not one.
+    pub is_sleeper: bool,
     /// A sample whose stack copy was given up.
     pub stripped: bool,
     /// The pages of its stack that were captured with a sample.
@@ -84,7 +89,7 @@ impl Batch {
         Some(())
     }
 
-    pub fn weight(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.bytes.len() + size_of::<Entry>() * (self.samples.len() + self.side_band.len())
     }
 }
@@ -99,7 +104,7 @@ pub enum Shed {
     SideBand,
 }
 
-/// All batches that have been drained and not yet written.
+/// All batches that have been drained and not yet unwound.
 pub struct Backlog {
     budget: usize,
     bytes: AtomicUsize,
@@ -119,16 +124,11 @@ impl Backlog {
 
     /// Starts a pass. Whatever is older than a record seen before it began is in the rings by now.
     pub fn begin(&self, source: usize) -> Batch {
-        let spare = self
-            .spare
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .pop();
         Batch {
             source,
             horizon: self.newest.load(Ordering::SeqCst),
             drained_at: Instant::now(),
-            bytes: spare.unwrap_or_default(),
+            bytes: self.spare.lock().pop().unwrap_or_default(),
             samples: Vec::new(),
             side_band: Vec::new(),
             dropped: Vec::new(),
@@ -138,12 +138,8 @@ impl Backlog {
         }
     }
 
-    pub fn shed(&self, filling: &Batch) -> Shed {
-        self.shed_with(filling.weight())
-    }
-
     /// What is given up once there are `more` bytes.
-    pub fn shed_with(&self, more: usize) -> Shed {
+    pub fn shed(&self, more: usize) -> Shed {
         match (self.bytes.load(Ordering::Relaxed) + more) * 8 / self.budget {
             ..4 => Shed::Nothing,
             4 => Shed::Pages,
@@ -153,21 +149,18 @@ impl Backlog {
         }
     }
 
+    /// Charges a batch that is about to be sent on.
     pub fn admit(&self, batch: &mut Batch) {
-        batch.charge = batch.weight() + size_of::<Batch>();
+        batch.charge = batch.size() + size_of::<Batch>();
         self.bytes.fetch_add(batch.charge, Ordering::Relaxed);
-        let times = batch
-            .samples
-            .iter()
-            .chain(&batch.side_band)
-            .map(|entry| entry.time);
-        self.newest
-            .fetch_max(times.max().unwrap_or(0), Ordering::SeqCst);
+        let entries = batch.samples.iter().chain(&batch.side_band);
+        let newest = entries.map(|entry| entry.time).max().unwrap_or(0);
+        self.newest.fetch_max(newest, Ordering::SeqCst);
     }
 
     pub fn retire(&self, mut batch: Batch) {
         self.bytes.fetch_sub(batch.charge, Ordering::Relaxed);
-        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = self.spare.lock();
         if batch.bytes.capacity() <= SPARE_BUFFER_LIMIT && spare.len() < SPARE_BUFFERS {
             batch.bytes.clear();
             spare.push(batch.bytes);

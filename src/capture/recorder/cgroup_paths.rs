@@ -12,7 +12,7 @@ use crate::sys::cgroups;
 /// The kernel does not say when a cgroup is removed, so all are listed anew after this many more.
 const GROWTH: usize = 16_384;
 /// The least time between listings for the sake of a cgroup that is not known.
-const PATIENCE: Duration = Duration::from_millis(100);
+const LISTING_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct CgroupPaths {
@@ -20,14 +20,14 @@ pub struct CgroupPaths {
     listed: usize,
     last_search: Option<Instant>,
     /// Those that this file has, and those that no listing will find.
-    settled: FxHashSet<u64>,
+    written: FxHashSet<u64>,
 }
 
 impl CgroupPaths {
     /// Learns of the cgroups that exist now.
     pub fn list(&mut self) {
-        if self.paths.len() > self.listed + GROWTH {
-            (self.paths, self.settled) = Default::default();
+        if self.paths.len().max(self.written.len()) > self.listed + GROWTH {
+            (self.paths, self.written) = Default::default();
         }
         let found = cgroups::tree("/");
         self.listed = found.len();
@@ -45,18 +45,21 @@ impl CgroupPaths {
     }
 
     /// Appends the record of a sample's cgroup, unless this file has it.
-    pub fn introduce(&mut self, id: u64, state: &State, out: &mut Vec<u8>) {
-        if self.settled.contains(&id) {
+    pub fn put_path(&mut self, id: u64, state: &State, out: &mut Vec<u8>) {
+        if self.written.contains(&id) {
             return;
         }
         if !self.paths.contains_key(&id) {
-            if self.last_search.is_some_and(|at| at.elapsed() < PATIENCE) {
+            if self
+                .last_search
+                .is_some_and(|at| at.elapsed() < LISTING_INTERVAL)
+            {
                 return;
             }
             self.list();
             self.last_search = Some(Instant::now());
         }
-        self.settled.insert(id);
+        self.written.insert(id);
         if let Some(path) = self.paths.get(&id) {
             state.encode(&Record::Cgroup { id, path }, &SYNTHESIZED, out);
         }
@@ -64,6 +67,6 @@ impl CgroupPaths {
 
     /// Makes every cgroup's next sample a first one.
     pub fn forget_written(&mut self) {
-        self.settled.clear();
+        self.written.clear();
     }
 }

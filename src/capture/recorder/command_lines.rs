@@ -10,7 +10,7 @@ use crate::sys::procfs;
 
 const MAX_LEN: usize = 4096;
 /// An exec is announced before its arguments are in place.
-const PATIENCE: Duration = Duration::from_secs(1);
+const RETRY_FOR: Duration = Duration::from_secs(1);
 
 struct Awaited {
     time: u64,
@@ -68,30 +68,29 @@ impl CommandLineReader {
         }
     }
 
+    pub fn retain(&mut self, alive: &FxHashSet<u32>) {
+        if let Some(family) = &mut self.family {
+            family.retain(|pid| alive.contains(pid));
+        }
+    }
+
     /// The notes that can be made now, each with the time of its exec.
     pub fn collect(&mut self) -> Vec<(u64, Note)> {
         let mut notes = Vec::new();
         self.awaited.retain(|&pid, awaited| {
             // The fork that makes it one of the family may still be in another CPU's ring.
-            let is_allowed = self
-                .family
-                .as_ref()
-                .is_none_or(|family| family.contains(&pid));
-            let arguments = is_allowed.then(|| read(pid, &awaited.comm)).flatten();
-            let is_due =
-                arguments.is_none() && awaited.time != 0 && awaited.since.elapsed() < PATIENCE;
+            let is_allowed = self.family.as_ref().is_none_or(|it| it.contains(&pid));
             let time = awaited.time;
-            notes.extend(arguments.map(|arguments| {
-                (
-                    time,
-                    Note::CommandLine {
-                        pid,
-                        time,
-                        arguments,
-                    },
-                )
-            }));
-            is_due
+            let Some(arguments) = is_allowed.then(|| read(pid, &awaited.comm)).flatten() else {
+                return time != 0 && awaited.since.elapsed() < RETRY_FOR;
+            };
+            let note = Note::CommandLine {
+                pid,
+                time,
+                arguments,
+            };
+            notes.push((time, note));
+            false
         });
         notes
     }

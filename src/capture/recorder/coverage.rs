@@ -21,10 +21,10 @@ const MEASURABLE: Duration = Duration::from_millis(100);
 const DWARFS: u32 = 20;
 const MOST_PIDS: usize = 8;
 
-/// What the records say of how far the events reached.
+/// What the records show of tasks that the events may have missed.
 pub struct Coverage {
     /// For each event.
-    samples: Vec<u64>,
+    pub samples: Vec<u64>,
     forks: u64,
     /// The name of each process that has begun an exec and mapped nothing yet.
     loading: FxHashMap<u32, Name>,
@@ -33,7 +33,7 @@ pub struct Coverage {
 }
 
 /// The facts of one recording, with its first event that is not ours.
-struct Case<'a> {
+struct Diagnosis<'a> {
     coverage: &'a Coverage,
     cpu_use: &'a CpuUse,
     event: &'a Event,
@@ -53,11 +53,6 @@ impl Coverage {
         }
     }
 
-    #[inline]
-    pub fn count_sample(&mut self, event: usize) {
-        self.samples[event] += 1;
-    }
-
     pub fn observe(&mut self, record: &Record) {
         match *record {
             Record::Fork { synthesized, .. } => self.forks += u64::from(!synthesized),
@@ -68,11 +63,8 @@ impl Coverage {
                 ..
             } => _ = self.loading.insert(pid, comm.into()),
             Record::Mmap(map) => _ = self.loading.remove(&map.pid),
-            Record::Exit(task) => {
-                self.detached = self
-                    .loading
-                    .remove_entry(&task.tid)
-                    .or(self.detached.take())
+            Record::Exit(task) if self.loading.contains_key(&task.tid) => {
+                self.detached = self.loading.remove_entry(&task.tid)
             }
             _ => {}
         }
@@ -81,10 +73,8 @@ impl Coverage {
     /// The cause and its remedy, if samples are lacking and no other notice says why.
     pub fn explain(&self, shared: &Shared, losses: &Losses) -> Option<String> {
         let (sources, cpu_use) = (&shared.sources, shared.cpu_use.get()?);
-        let (all, lost) = (
-            self.samples.iter().sum(),
-            losses.overflowed + losses.dropped(),
-        );
+        let all = self.samples.iter().sum();
+        let lost = losses.overflowed + losses.dropped();
         if !cpu_use.was_ever_on {
             return Some(
                 "Sampling never came on; shorten -D, or send 'enable' through --control.".into(),
@@ -98,14 +88,12 @@ impl Coverage {
             true if attr.is_clock()
                 || attr.is_cycles() && sources.recorded.iter().all(|it| it.attr.is_cycles()) =>
             {
-                Some(Duration::from_nanos(
-                    1_000_000_000 / attr.sample_period.max(1),
-                ))
+                Some(1_000_000_000 / attr.sample_period.max(1))
             }
-            false if attr.is_clock() => Some(Duration::from_nanos(attr.sample_period)),
+            false if attr.is_clock() => Some(attr.sample_period),
             _ => None,
         };
-        let case = Case {
+        let diagnosis = Diagnosis {
             coverage: self,
             cpu_use,
             event,
@@ -115,19 +103,19 @@ impl Coverage {
             } else {
                 all
             },
-            period,
+            period: period.map(Duration::from_nanos),
             off_cpu: shared.options.off_cpu,
         };
         let is_throttled = is_notable(losses.throttles, all);
-        let is_few = all < FEW || case.off_cpu && case.samples < FEW;
-        (case.detached(is_few))
-            .or_else(|| case.busy_relatives(is_few))
-            .or_else(|| case.short_threads().filter(|_| !is_throttled))
-            .or_else(|| is_few.then(|| case.few())?)
+        let is_few = all < FEW || diagnosis.off_cpu && diagnosis.samples < FEW;
+        (diagnosis.detached(is_few))
+            .or_else(|| diagnosis.busy_relatives(is_few))
+            .or_else(|| diagnosis.short_threads().filter(|_| !is_throttled))
+            .or_else(|| is_few.then(|| diagnosis.few())?)
     }
 }
 
-impl Case<'_> {
+impl Diagnosis<'_> {
     fn excludes(&self, flag: Flag) -> bool {
         self.event.attr.has(flag)
     }
@@ -253,13 +241,13 @@ impl Case<'_> {
                 "Nothing was sampled while events were on; keep them on for longer.".into()
             });
         } else if used >= MEASURABLE && visible < used / DWARFS {
-            let (place, remedy) = match self.excludes(Flag::ExcludeKernel) {
+            let (side, remedy) = match self.excludes(Flag::ExcludeKernel) {
                 true if is_root() => ("the kernel", "record without :u or --all-user"),
                 true => ("the kernel", "record as root"),
                 false => ("user space", "record without :k or --all-kernel"),
             };
             return Some(format!(
-                "What was recorded ran in {place}, which was not sampled; {remedy}."
+                "What was recorded ran in {side}, which was not sampled; {remedy}."
             ));
         }
         let faster = if attr.has(Flag::Freq) {

@@ -33,7 +33,7 @@ pub struct Times {
     pub earlier_children: Vec<u32>,
 }
 
-pub struct Meter {
+pub struct CpuMeter {
     so_far: CpuUse,
     threads: Vec<Thread>,
     started: Instant,
@@ -47,7 +47,7 @@ struct Reading {
     descendants: FxHashMap<u32, Stat>,
 }
 
-impl Meter {
+impl CpuMeter {
     pub fn start(target: &Target) -> Self {
         let mut meter = Self {
             so_far: CpuUse {

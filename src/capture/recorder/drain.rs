@@ -1,4 +1,4 @@
-//! Empties rings into batches. Nothing here waits for a file, a lock of long standing or a reader.
+//! Empties rings into batches. Nothing here waits for a file, a slow lock or a reader.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::batch::{Backlog, Batch, Entry, Shed};
+use super::batch::{Batch, Entry, Shed};
+use super::mmap_watcher::Route;
 use super::pages::PageInbox;
-use super::scout::Route;
 use super::shared::Shared;
-use super::sources::{Sources, Tap};
-use crate::format::{Endian, RawRecord, Record, Sample, SampleId, Writer, record_kind, sample_bit};
+use super::sources::{RingReader, Sources};
+use super::{Destination, Error, Options, Summary, coordinator, sequencer, threads};
+use crate::events::{Selection, Target, Tasks};
+use crate::format::{
+    Endian, EventDescription, RawRecord, Record, Sample, SampleId, Writer, record_kind, sample_bit,
+};
 use crate::sys::priority::favor_this_thread;
 
 /// The longest time between passes. A record is passed on within two of them.
@@ -29,7 +33,7 @@ const USUAL_RECORD: usize = 512;
 
 pub struct Drainer {
     pub source: usize,
-    pub taps: Vec<Tap>,
+    pub readers: Vec<RingReader>,
     pub shared: Arc<Shared>,
     pub route: Route,
 }
@@ -38,9 +42,9 @@ impl Drainer {
     pub fn run(mut self) {
         favor_this_thread();
         // A sample that is read then finds the mappings that preceded it.
-        self.taps.sort_by_key(|tap| tap.is_side_band);
+        self.readers.sort_by_key(|reader| reader.is_side_band);
         let mut timeout = TICK;
-        let (mut last_samples, mut last_scouted) = (None, Instant::now());
+        let (mut last_samples, mut last_watched) = (None, Instant::now());
         loop {
             self.wait(timeout);
             let is_last = self.shared.closed.is_raised();
@@ -48,18 +52,18 @@ impl Drainer {
             batch.horizon = if is_last {
                 u64::MAX
             } else {
-                batch.horizon.max(self.settled())
+                batch.horizon.max(self.published_until())
             };
             let had_side_band = self.pass(&mut batch);
             let now = batch.drained_at;
             if !batch.samples.is_empty() {
                 last_samples = Some(now);
             }
-            // The scout also has things to try again, above all just after an exec.
-            let is_for_scout =
-                had_side_band || timeout == SIDE_BAND_PAUSE || now >= last_scouted + TICK;
-            if is_for_scout {
-                last_scouted = now;
+            // The mmap watcher also has things to try again, above all just after an exec.
+            let is_for_watcher =
+                had_side_band || timeout == SIDE_BAND_PAUSE || now >= last_watched + TICK;
+            if is_for_watcher {
+                last_watched = now;
             }
             let stacks_flow = self.shared.sources.copies_stacks()
                 && last_samples.is_some_and(|at| now < at + TICK);
@@ -69,33 +73,35 @@ impl Drainer {
                 false => TICK,
             };
             self.shared.backlog.admit(&mut batch);
-            if !self.route.send(batch, is_for_scout) || is_last {
+            if !self.route.send(batch, is_for_watcher) || is_last {
                 return;
             }
         }
     }
 
     /// A time before which every record is in its ring by now, as far as the clock can tell.
-    fn settled(&self) -> u64 {
+    fn published_until(&self) -> u64 {
         let now = self.shared.sources.steady_now();
         now.unwrap_or(0).saturating_sub(PUBLICATION_NS)
     }
 
     fn wait(&mut self, timeout: Duration) {
         let pausing = timeout == SIDE_BAND_PAUSE;
-        let wanted = |tap: &&mut Tap| !(tap.is_side_band && pausing || tap.wakers.is_empty());
-        let mut taps: Vec<&mut Tap> = self.taps.iter_mut().filter(wanted).collect();
-        let wakers = taps.iter().filter_map(|tap| tap.wakers.last());
+        let wanted = |reader: &&mut RingReader| {
+            !(reader.is_side_band && pausing || reader.wakers.is_empty())
+        };
+        let mut readers: Vec<&mut RingReader> = self.readers.iter_mut().filter(wanted).collect();
+        let wakers = readers.iter().filter_map(|reader| reader.wakers.last());
         let fds = wakers.map(|&waker| self.shared.sources.instance(waker).fd.as_fd());
         let poll = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let mut polled: Vec<_> = fds.chain([self.shared.closed.as_fd()]).map(poll).collect();
         // Whatever ends the wait, a pass does no harm.
         let _ = rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
-        for (tap, fd) in taps.iter_mut().zip(&polled) {
+        for (reader, fd) in readers.iter_mut().zip(&polled) {
             if fd.revents().intersects(PollFlags::HUP | PollFlags::ERR)
-                && self.shared.sources.retire_waker(tap)
+                && self.shared.sources.retire_waker(reader)
             {
-                self.shared.deserted.raise();
+                self.shared.targets_exited.raise();
             }
         }
     }
@@ -103,16 +109,15 @@ impl Drainer {
     /// Returns whether there was side-band.
     fn pass(&mut self, batch: &mut Batch) -> bool {
         let mut any_side_band = false;
-        for tap in &mut self.taps {
-            batch.has_overflowed |= tap.is_side_band && tap.ring.room() < USUAL_RECORD;
+        for reader in &mut self.readers {
+            batch.has_overflowed |= reader.is_side_band && reader.ring.room() < USUAL_RECORD;
             let mut intake = Intake {
-                sources: &self.shared.sources,
-                backlog: &self.shared.backlog,
-                is_side_band: tap.is_side_band,
-                pages: tap.pages.as_mut(),
+                shared: &self.shared,
+                is_side_band: reader.is_side_band,
+                pages: reader.pages.as_mut(),
                 batch,
             };
-            tap.ring.drain(|bytes| {
+            reader.ring.drain(|bytes| {
                 let raw = RawRecord::first(bytes, Endian::NATIVE).ok().flatten();
                 any_side_band |= intake.is_side_band || raw.is_some_and(describes_task);
                 raw.map(|raw| intake.take(raw));
@@ -122,9 +127,48 @@ impl Drainer {
     }
 }
 
+/// Records made-up rings in place of the kernel's, so that a benchmark can pose as a large machine.
+///
+/// `pass` is called for each of `drainers` in turn. It appends records of the given event, and
+/// returns the time up to which that drainer has sent them all, or `None` to end the recording.
+pub fn replay(
+    options: Options,
+    destination: Destination,
+    drainers: usize,
+    mut pass: impl FnMut(&EventDescription, &mut Vec<u8>) -> Option<u64>,
+) -> Result<Summary, Error> {
+    let target = Target::new(Tasks::Own, None)?;
+    let (sources, _) = Sources::open(Selection::parse("cpu-clock:u")?, &target, &options)?;
+    let shared = Shared::new(sources, &target, None, options)?;
+    let (onward, batches) = crossbeam_channel::unbounded();
+    let (rounds, output) = (sequencer::start(batches, drainers)?, destination.reserve()?);
+    let running = coordinator::start(shared.clone(), rounds, output, None, Arc::new(drop))?;
+    for source in (0..drainers).cycle() {
+        while shared.backlog.shed(0) > Shed::Nothing && !running.done.is_raised() {
+            std::thread::sleep(SIDE_BAND_PAUSE);
+        }
+        let (mut batch, mut records) = (shared.backlog.begin(source), Vec::new());
+        let Some(horizon) = pass(&shared.sources.layouts[0], &mut records) else {
+            break;
+        };
+        let mut intake = Intake {
+            shared: &shared,
+            is_side_band: false,
+            pages: None,
+            batch: &mut batch,
+        };
+        RawRecord::all(&records, Endian::NATIVE).for_each(|raw| _ = intake.take(raw));
+        batch.horizon = horizon;
+        shared.backlog.admit(&mut batch);
+        _ = onward.send(batch);
+    }
+    drop(onward);
+    threads::join(running.thread)
+}
+
+/// Copies the records of one ring into a batch, or counts those that must be given up.
 struct Intake<'a> {
-    sources: &'a Sources,
-    backlog: &'a Backlog,
+    shared: &'a Shared,
     is_side_band: bool,
     pages: Option<&'a mut PageInbox>,
     batch: &'a mut Batch,
@@ -134,8 +178,9 @@ impl Intake<'_> {
     fn take(&mut self, raw: RawRecord) -> Option<()> {
         // Tasks and mappings that share this ring may be among what it lost.
         self.batch.has_overflowed |=
-            raw.kind == record_kind::LOST && self.sources.tracking.events.is_empty();
-        let Some((inbox, capture)) = self.pages.as_mut().zip(self.sources.pages.as_ref()) else {
+            raw.kind == record_kind::LOST && self.shared.sources.tracking.events.is_empty();
+        let Some((inbox, capture)) = self.pages.as_mut().zip(self.shared.sources.pages.as_ref())
+        else {
             return self.admit(raw);
         };
         match raw.kind {
@@ -146,7 +191,7 @@ impl Intake<'_> {
             }
             record_kind::LOST => {
                 inbox.clear();
-                let layouts = &self.sources.layouts;
+                let layouts = &self.shared.sources.layouts;
                 let (event, attr) = match layouts.event_of(raw).filter(|_| !inbox.owns(raw)) {
                     Some(event) => (event, &layouts[event].attr),
                     None => (0, &capture.attr),
@@ -167,8 +212,8 @@ impl Intake<'_> {
     }
 
     fn admit(&mut self, raw: RawRecord) -> Option<()> {
-        let event = self.sources.layouts.event_of(raw)?;
-        let shed = self.backlog.shed(self.batch);
+        let event = self.shared.sources.layouts.event_of(raw)?;
+        let shed = self.shared.backlog.shed(self.batch.size());
         match raw.kind {
             record_kind::SAMPLE if shed < Shed::Samples => self.sample(raw, event, shed),
             record_kind::LOST => match Record::decode(raw).ok()? {
@@ -180,7 +225,9 @@ impl Intake<'_> {
             },
             // Switch and throttle records come as fast as samples, and names do not rest on them.
             _ if !self.is_side_band && !describes_task(raw) && shed >= Shed::Samples => {
-                self.batch.dropped.resize(self.sources.layouts.len(), 0);
+                self.batch
+                    .dropped
+                    .resize(self.shared.sources.layouts.len(), 0);
                 self.batch.dropped[event] += u64::from(is_counted(raw.kind));
                 Some(())
             }
@@ -193,7 +240,7 @@ impl Intake<'_> {
     }
 
     fn sample(&mut self, raw: RawRecord, event: usize, shed: Shed) -> Option<()> {
-        let attr = &self.sources.layouts[event].attr;
+        let attr = &self.shared.sources.layouts[event].attr;
         let start = self.batch.bytes.len();
         let mut stripped = false;
         let id = if attr.samples(sample_bit::STACK_USER) {
@@ -220,13 +267,15 @@ impl Intake<'_> {
             pages: bytes.end..self.batch.bytes.len(),
             bytes,
             event,
+            task: Some((id.pid, id.tid)),
+            is_sleeper: false,
             stripped,
         });
         Some(())
     }
 
     fn side_band(&mut self, raw: RawRecord, event: usize) -> Option<()> {
-        let id = SampleId::decode_trailer(raw, &self.sources.layouts[event].attr).ok()?;
+        let id = SampleId::decode_trailer(raw, &self.shared.sources.layouts[event].attr).ok()?;
         let start = self.batch.bytes.len();
         self.batch.bytes.extend_from_slice(raw.bytes);
         self.batch.side_band.push(Entry {

@@ -3,7 +3,7 @@
 use super::batch::Batch;
 use super::sources::Sources;
 use super::state::{SYNTHESIZED, State};
-use crate::format::{Record, SampleId};
+use crate::format::Record;
 
 pub struct Losses {
     /// An id for each event of the kernel's. Those outside the recording use its first one's.
@@ -18,13 +18,8 @@ pub struct Losses {
 
 impl Losses {
     pub fn new(sources: &Sources) -> Self {
-        let id = |event| {
-            sources
-                .recorded
-                .get(event)
-                .unwrap_or(&sources.recorded[0])
-                .ids[0]
-        };
+        let recorded = &sources.recorded;
+        let id = |event| recorded.get(event).unwrap_or(&recorded[0]).ids[0];
         Self {
             ids: (0..sources.layouts.len()).map(id).collect(),
             dropped: vec![0; sources.layouts.len()],
@@ -51,7 +46,13 @@ impl Losses {
     /// The kernel reports a loss with the next record that fits, so the last goes unreported.
     /// `counted` is its own total for each event, the tracker last. With `is_whole`, each event's
     /// total is appended too, which is where perf looks.
-    pub fn settle(&mut self, counted: &[u64], is_whole: bool, state: &State, out: &mut Vec<u8>) {
+    pub fn put_totals(
+        &mut self,
+        counted: &[u64],
+        is_whole: bool,
+        state: &State,
+        out: &mut Vec<u8>,
+    ) {
         let Some((side_band, samples)) = counted.split_last() else {
             return;
         };
@@ -62,42 +63,22 @@ impl Losses {
         self.put_lost(0, unreported + unreported_side_band, state, out);
         for (event, (overflowed, dropped)) in samples.iter().zip(&self.dropped).enumerate() {
             if let (count @ 1.., true) = (overflowed + dropped, is_whole) {
-                self.put(
-                    &Record::LostSamples {
-                        count,
-                        filtered: false,
-                    },
-                    event,
-                    state,
-                    out,
-                );
+                let filtered = false;
+                self.put(&Record::LostSamples { count, filtered }, event, state, out);
             }
         }
     }
 
     fn put_lost(&self, event: usize, count: u64, state: &State, out: &mut Vec<u8>) {
         if count > 0 {
-            self.put(
-                &Record::Lost {
-                    id: self.ids[event],
-                    count,
-                },
-                event,
-                state,
-                out,
-            );
+            let id = self.ids[event];
+            self.put(&Record::Lost { id, count }, event, state, out);
         }
     }
 
     fn put(&self, record: &Record, event: usize, state: &State, out: &mut Vec<u8>) {
-        state.encode(
-            record,
-            &SampleId {
-                id: self.ids[event],
-                time: state.time(),
-                ..SYNTHESIZED
-            },
-            out,
-        );
+        let mut trailer = SYNTHESIZED;
+        (trailer.id, trailer.time) = (self.ids[event], state.time());
+        state.encode(record, &trailer, out);
     }
 }

@@ -79,22 +79,19 @@ fn lists_by<K: Ord>(cpus: &CpuSet, key: impl Fn(u32) -> K) -> impl Iterator<Item
 }
 
 fn topology(sysfs: &Sysfs, online: &CpuSet, available: u32) -> Topology {
-    let places: Vec<_> = (0..available).map(|cpu| sysfs.topology(cpu)).collect();
-    let place = |cpu: u32| &places[cpu as usize];
-    let core_of = |cpu| (place(cpu).socket, place(cpu).die, place(cpu).core);
+    let cpus: Vec<_> = (0..available).map(|cpu| sysfs.topology(cpu)).collect();
+    let cpu_at = |cpu: u32| &cpus[cpu as usize];
+    let core_of = |cpu| (cpu_at(cpu).socket, cpu_at(cpu).die, cpu_at(cpu).core);
     Topology {
-        sockets: lists_by(online, |cpu| place(cpu).socket)
+        sockets: lists_by(online, |cpu| cpu_at(cpu).socket)
             .map(|(_, cpus)| cpus)
             .collect(),
-        dies: lists_by(online, |cpu| (place(cpu).socket, place(cpu).die))
+        dies: lists_by(online, |cpu| (cpu_at(cpu).socket, cpu_at(cpu).die))
             .map(|(_, cpus)| cpus)
             .collect(),
-        die_ids: places.iter().map(|place| place.die).collect(),
+        die_ids: cpus.iter().map(|cpu| cpu.die).collect(),
         cores: lists_by(online, core_of).map(|(_, cpus)| cpus).collect(),
-        cpus: places
-            .iter()
-            .map(|place| (place.core, place.socket))
-            .collect(),
+        cpus: cpus.iter().map(|cpu| (cpu.core, cpu.socket)).collect(),
     }
 }
 

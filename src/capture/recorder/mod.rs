@@ -1,35 +1,37 @@
 //! Makes recordings.
 //!
 //! ```text
-//! rings ─▶ drainers ─▶ scout ─▶ sequencer ─▶ output
-//!                        │       │     │
-//!                  held files ◀─ workers  keeper ─▶ cache
+//! rings ─▶ drainers ─▶ mmap watcher ─▶ sequencer ─▶ coordinator ─▶ writer ─▶ file or pipe
+//!                           │                        │       │
+//!                       held files ◀─────────── workers    cache writer ─▶ cache
 //! ```
 //!
-//! Drainers only copy. The scout opens each file as its mapping appears. The sequencer puts
-//! records in order of time, has workers unwind samples and mark hits, and writes. What waits
-//! between them is charged to one backlog, and drainers shed load when that is full.
+//! Each stage has its own threads. Drainers only copy. The mmap watcher opens each file as its
+//! mapping appears. The sequencer only puts records in order of time. The coordinator tracks
+//! tasks and mappings, and has workers unwind the samples. The writer compresses and writes.
+//! Records count against one backlog until they are unwound; drainers shed load when it is full.
+
+#![warn(missing_docs)]
 
 mod attrs;
 mod batch;
+mod cache_writer;
 mod cgroup_paths;
 mod command_lines;
+mod coordinator;
 mod coverage;
 mod cpu_use;
-mod crew;
 mod drain;
 mod files;
 mod jit;
-mod keeper;
 mod losses;
 mod machine;
+mod mmap_watcher;
 mod off_cpu;
 mod options;
-mod order;
 mod output;
 mod pages;
 mod pipeline;
-mod scout;
 mod sequencer;
 mod shared;
 mod sizing;
@@ -40,6 +42,7 @@ mod supervisor;
 mod synthesize;
 mod threads;
 mod tracking;
+mod unwind_pool;
 mod worker;
 
 use std::io::{self, ErrorKind};
@@ -49,6 +52,7 @@ use std::sync::Arc;
 use crate::events::{self, Selection, Target, Tasks};
 use crate::sys::child::{ChildError, Workload};
 use crate::sys::procfs;
+pub use drain::replay;
 pub use options::{
     BuildIds, CallGraph, CommandLines, OptionError, Options, Privilege, Switch, Windows,
     parse_branch_filter,
@@ -64,7 +68,9 @@ use supervisor::Supervisor;
 /// Takes each line that the user should see while the recording runs.
 pub type Notify = Arc<dyn Fn(String) + Send + Sync>;
 
+/// Why a recording could not be made or finished.
 #[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message describes its variant")]
 pub enum Error {
     #[error(transparent)]
     Events(#[from] events::Error),
@@ -126,13 +132,19 @@ fn remedy(cause: &io::Error) -> &'static str {
 
 /// One recording to make.
 pub struct Job {
+    /// The events to sample.
     pub selection: Selection,
+    /// The tasks and CPUs to sample them on.
     pub target: Target,
     /// Released once the events are open. Its exit ends the recording, and it never outlives it.
     pub workload: Option<Workload>,
+    /// Where to write.
     pub destination: Destination,
+    /// What to write, and when.
     pub options: Options,
+    /// What else can pause or end the recording.
     pub steering: Steering,
+    /// Takes the notices.
     pub notify: Notify,
     /// Also tell how each event was resolved.
     pub verbose: bool,
@@ -142,33 +154,28 @@ pub struct Job {
 ///
 /// An existing file is touched only once the events are open and the workload has started.
 pub fn record(job: Job) -> Result<Summary, Error> {
-    let Job {
-        selection,
-        target,
-        workload,
-        destination,
-        options,
-        steering,
-        notify,
-        verbose,
-    } = job;
+    let (target, workload, notify) = (&job.target, job.workload, job.notify);
     if !matches!(target.tasks, Tasks::Child(_)) && !procfs::shows_our_namespace() {
         return Err(Error::ForeignProc);
     }
-    let (sources, taps) = Sources::open(selection, &target, &options)?;
+    let (sources, readers) = Sources::open(job.selection, target, &job.options)?;
     let tracing_data = sources.sampled.tracing_data()?;
-    let reservation = destination.reserve()?;
-    let details = sources.sampled.details.iter().filter(|_| verbose);
-    details
-        .chain(&sources.notices)
-        .for_each(|line| notify(line.clone()));
-    let shared = Shared::new(sources, &target, reservation.disk(), options)?;
-    let (onward, batches) = std::sync::mpsc::channel();
+    let reservation = job.destination.reserve()?;
+    let details = sources.sampled.details.iter().filter(|_| job.verbose);
+    for line in details.chain(&sources.notices) {
+        notify(line.clone());
+    }
+    let shared = Shared::new(sources, target, reservation.disk(), job.options)?;
+    let (onward, batches) = crossbeam_channel::unbounded();
     let workload_pid = workload.as_ref().map(Workload::pid);
-    let pipeline = Pipeline::start(shared, taps, &target, workload_pid, onward)?;
-    let supervisor = Supervisor::start(pipeline, &target, workload, steering, notify.clone())?;
-    let writing = supervisor
-        .pipeline()
-        .write_to(batches, reservation, tracing_data, notify)?;
-    supervisor.run(writing)
+    let pipeline = Pipeline::start(shared.clone(), readers, target, workload_pid, onward)?;
+    let rounds = sequencer::start(batches, pipeline.sources())?;
+    let supervisor = Supervisor::start(pipeline, target, workload, job.steering, notify.clone())?;
+    supervisor.run(coordinator::start(
+        shared,
+        rounds,
+        reservation,
+        tracing_data,
+        notify,
+    )?)
 }

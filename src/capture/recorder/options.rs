@@ -8,12 +8,14 @@ use crate::events::{Rate, Selection};
 use crate::format::{RawRecord, branch_bit};
 use crate::sys::sysfs::Sysfs;
 
+/// The settings of a recording. The default is `record` with no flags.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// For events that have none of their own. The default depends on the event.
     pub rate: Option<Rate>,
     /// Refuse a frequency above the kernel's limit instead of lowering it.
     pub strict_frequency: bool,
+    /// How stacks are taken, for events that do not say.
     pub call_graph: Option<CallGraph>,
     /// Store stack copies instead of the callchains unwound from them.
     pub keep_stacks: bool,
@@ -21,10 +23,13 @@ pub struct Options {
     pub sample_fields: u64,
     /// [`branch_bit`]s; zero for no branch stacks.
     pub branches: u64,
+    /// Sample only user code or only the kernel.
     pub only: Option<Privilege>,
     /// The default is `CLOCK_MONOTONIC`, by which JIT runtimes time their code.
     pub clock: Option<i32>,
+    /// Record context switches.
     pub switch_events: bool,
+    /// Record where threads wait, too.
     pub off_cpu: bool,
     /// Samples hold their cgroup. Those of whole CPUs do anyway, where the kernel can.
     pub all_cgroups: bool,
@@ -34,57 +39,74 @@ pub struct Options {
     pub threads: Option<usize>,
     /// When events are on, counted from the start.
     pub windows: Windows,
+    /// Which objects are listed and cached.
     pub build_ids: BuildIds,
     /// Leave the cache alone.
     pub no_cache: bool,
+    /// In place of `~/.debug`.
     pub cache_dir: Option<PathBuf>,
+    /// Whose arguments are stored.
     pub command_lines: CommandLines,
     /// A zstd level.
     pub compression: Option<u32>,
+    /// The recording ends at this many bytes.
     pub max_size: Option<u64>,
+    /// Split the recording into files.
     pub switch: Option<Switch>,
     /// Keep only this many bytes of the newest samples for each CPU, in memory, until they are asked for.
     pub overwrite: Option<usize>,
 }
 
+/// How a sample's stack is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallGraph {
     /// The kernel's own walk, of at most this many frames.
     FramePointer(Option<u16>),
     /// Unwound from a stack copy of this many bytes.
     Unwind(Option<u32>),
+    /// From the CPU's record of calls (LBR).
     LastBranches,
 }
 
+/// A privilege level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Privilege {
+    /// User code.
     User,
+    /// Kernel code.
     Kernel,
 }
 
 /// Which objects the build-id table lists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BuildIds {
+    /// No table, and nothing is cached.
     None,
+    /// Those that a sample or a frame lies in.
     #[default]
     Hit,
+    /// All that were mapped.
     Mapped,
 }
 
 /// Whose arguments are stored. They may hold secrets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CommandLines {
+    /// Only the recorder's own.
     None,
     /// Those of the command or the named processes, and of their descendants.
     #[default]
     Target,
+    /// Those of every sampled process.
     All,
 }
 
 /// When to go on in a new file. SIGUSR2 and the `snapshot` command always do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Switch {
+    /// After this many bytes.
     pub size: Option<u64>,
+    /// After this long.
     pub interval: Option<Duration>,
     /// Older pieces are deleted.
     pub max_files: Option<usize>,
@@ -100,12 +122,16 @@ impl Default for Windows {
     }
 }
 
+/// An option's value that cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 pub enum OptionError {
+    /// Of `--call-graph`.
     #[error("write fp[,FRAMES], dwarf[,BYTES] with 8 to {MAX_STACK_COPY} bytes, or lbr")]
     CallGraph,
+    /// Of `--delay`.
     #[error("write milliseconds, -1 to start disabled, or ascending ranges such as 10-20,30-40")]
     Windows,
+    /// A word of `--branch-filter`.
     #[error("{0:?} is not a kind of branch; choose from {kinds}", kinds = BRANCH_KINDS.map(|(name, _)| name).join(", "))]
     Branch(String),
 }

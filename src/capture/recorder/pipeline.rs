@@ -1,74 +1,57 @@
-//! Starts and ends the threads of a recording.
+//! Starts and ends the threads that feed the sequencer.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, Sender};
-use std::thread::JoinHandle;
+
+use crossbeam_channel::Sender;
 
 use super::batch::Batch;
 use super::command_lines::CommandLineReader;
 use super::drain::Drainer;
+use super::mmap_watcher::{MmapWatcher, Route};
 use super::off_cpu::SleeperSearch;
 use super::options::{CommandLines, Options};
-use super::output::{Output, Reservation};
-use super::scout::{Route, Scout};
-use super::sequencer::Sequencer;
 use super::shared::{Ending, Shared};
-use super::sources::Tap;
-use super::summary::Summary;
-use super::{Error, Notify, machine, synthesize, threads};
+use super::sources::RingReader;
+use super::{synthesize, threads};
 use crate::events::{Target, Tasks};
-use crate::format::{self, Note, Record};
+use crate::format::{Flag, Note, Record};
 use crate::sys::procfs;
-use crate::sys::signals::Flag;
 
 const CPUS_PER_DRAINER: usize = 8;
-const CPUS_PER_WORKER: usize = 4;
-
+/// The bytes of synthesized records that are sent at once.
 const SYNTHESIS_BATCH: usize = 64 << 10;
 
 /// The stages before the sequencer, which run from the moment that events may fire.
 pub struct Pipeline {
     pub shared: Arc<Shared>,
     drainers: usize,
-    cpus: usize,
     /// Both are dropped on closing, since the later stages end with their last source.
     route: Option<Route>,
     sleepers: Option<SleeperSearch>,
 }
 
-/// The stages from the sequencer on. Its flag is raised when they have ended.
-pub struct Writing {
-    pub done: Flag,
-    pub thread: JoinHandle<Result<Summary, Error>>,
-}
-
 impl Pipeline {
     /// Starts to drain, and describes what runs already. Sampling is still off.
     pub fn start(
-        shared: Shared,
-        taps: Vec<Tap>,
+        shared: Arc<Shared>,
+        readers: Vec<RingReader>,
         target: &Target,
         workload: Option<u32>,
         onward: Sender<Batch>,
     ) -> io::Result<Self> {
-        let cpus = target.cpus.len();
-
-        let command_lines = command_line_reader(target, workload, &shared.options);
+        let (options, cpus) = (&shared.options, shared.cpus);
+        let command_lines = command_line_reader(target, workload, options);
+        let drainers = options.threads.unwrap_or(cpus.div_ceil(CPUS_PER_DRAINER));
         let mut pipeline = Self {
-            drainers: shared
-                .options
-                .threads
-                .unwrap_or(cpus.div_ceil(CPUS_PER_DRAINER))
-                .min(cpus),
-            shared: Arc::new(shared),
-            cpus,
+            drainers: drainers.min(cpus),
+            shared,
             route: None,
             sleepers: None,
         };
-        let route = Scout::new(pipeline.shared.clone(), command_lines).start(onward)?;
-        pipeline.spawn_drainers(taps, &route)?;
+        let route = MmapWatcher::new(pipeline.shared.clone(), command_lines).start(onward)?;
+        pipeline.spawn_drainers(readers, &route)?;
         // What changes while we read /proc then comes as records too.
         pipeline.shared.sources.tracking.start()?;
         pipeline.synthesize(target, &route)?;
@@ -80,13 +63,13 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    fn spawn_drainers(&self, mut taps: Vec<Tap>, route: &Route) -> io::Result<()> {
+    fn spawn_drainers(&self, mut readers: Vec<RingReader>, route: &Route) -> io::Result<()> {
         // Neighboring CPUs tend to share a memory node.
-        taps.sort_by_key(|tap| tap.cpu);
+        readers.sort_by_key(|reader| reader.cpu);
         for source in (0..self.drainers).rev() {
             let drainer = Drainer {
                 source,
-                taps: taps.split_off(taps.len() * source / (source + 1)),
+                readers: readers.split_off(readers.len() * source / (source + 1)),
                 shared: self.shared.clone(),
                 route: route.clone(),
             };
@@ -97,9 +80,7 @@ impl Pipeline {
 
     /// Acts as one more source, whose records all have the time zero.
     fn synthesize(&self, target: &Target, route: &Route) -> io::Result<()> {
-        let Shared {
-            sources, backlog, ..
-        } = &*self.shared;
+        let (sources, backlog) = (&self.shared.sources, &self.shared.backlog);
         let attr = &sources.layouts[0].attr;
         let send = |mut batch: Batch, horizon| {
             batch.horizon = horizon;
@@ -107,29 +88,16 @@ impl Pipeline {
             route.send(batch, true);
         };
         let mut batch = backlog.begin(self.drainers);
-        if sources
-            .recorded
-            .iter()
-            .any(|event| !event.attr.has(format::Flag::ExcludeKernel))
-        {
+        if (sources.recorded.iter()).any(|event| !event.attr.has(Flag::ExcludeKernel)) {
             synthesize::kernel(|record| batch.add(record, attr, 0));
         }
         let mut pids: Vec<u32> = target.threads.iter().map(|thread| thread.pid).collect();
         match target.tasks {
             Tasks::All => pids = procfs::processes()?,
-            // Its exec replaces all but its name, and that too a moment after its first samples.
+            // The exec will report its mappings, but its name only after its first samples.
             Tasks::Child(pid) => {
                 pids.clear();
-                batch.add(
-                    &Record::Comm {
-                        pid,
-                        tid: pid,
-                        comm: b"reperf-exec",
-                        exec: false,
-                    },
-                    attr,
-                    0,
-                );
+                batch.add(&synthesize::comm(pid, pid, b"reperf-exec"), attr, 0);
             }
             _ => pids.dedup(),
         }
@@ -138,40 +106,17 @@ impl Pipeline {
                 batch.add(record, attr, 0)
             });
             if batch.bytes.len() >= SYNTHESIS_BATCH {
-                send(
-                    std::mem::replace(&mut batch, backlog.begin(self.drainers)),
-                    0,
-                );
+                send(batch, 0);
+                batch = backlog.begin(self.drainers);
             }
         }
         send(batch, u64::MAX);
         Ok(())
     }
 
-    pub fn write_to(
-        &self,
-        batches: Receiver<Batch>,
-        reservation: Reservation,
-        tracing_data: Option<Vec<u8>>,
-        notify: Notify,
-    ) -> io::Result<Writing> {
-        let shared = self.shared.clone();
-        let sources = self.drainers + 1 + usize::from(self.sleepers.is_some());
-        let workers = shared
-            .options
-            .threads
-            .unwrap_or(self.cpus.div_ceil(CPUS_PER_WORKER));
-        let cpus = self.cpus;
-        let done = Flag::new()?;
-        let ends = [&done, &shared.exhausted].map(|flag| RaiseOnDrop(flag.clone()));
-        let thread = threads::spawn("write", move || {
-            let _ends = ends;
-            let features = machine::features(&shared.sources, tracing_data);
-            let (options, setup) = (&shared.options, shared.sources.setup);
-            let output = Output::begin(reservation, features, cpus, options, setup, notify)?;
-            Sequencer::new(shared, output, sources, workers)?.run(batches)
-        })?;
-        Ok(Writing { done, thread })
+    /// How many threads send batches: the drainers, the caller, and the search for sleepers.
+    pub fn sources(&self) -> usize {
+        self.drainers + 1 + usize::from(self.sleepers.is_some())
     }
 
     /// Says that sampling has just come on, for threads that ran before.
@@ -183,9 +128,7 @@ impl Pipeline {
 
     /// Turns sampling off for now.
     pub fn pause(&self) -> io::Result<()> {
-        let Shared {
-            sources, backlog, ..
-        } = &*self.shared;
+        let (sources, backlog) = (&self.shared.sources, &self.shared.backlog);
         self.shared.pauses.fetch_add(1, Ordering::SeqCst);
         sources.sampled.disable()?;
         let time = sources.now().unwrap_or(backlog.newest());
@@ -202,9 +145,7 @@ impl Pipeline {
 
     /// Turns sampling off for good. Side-band goes on until [`Pipeline::close`].
     pub fn stop_sampling(&self) {
-        let Shared {
-            sources, ending, ..
-        } = &*self.shared;
+        let (sources, ending) = (&self.shared.sources, &self.shared.ending);
         self.shared.pauses.fetch_add(1, Ordering::SeqCst);
         // A failure means that the event is gone already.
         let _ = sources.sampled.disable();
@@ -224,15 +165,6 @@ impl Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-/// Tells that a thread has ended, even by a panic.
-struct RaiseOnDrop(Flag);
-
-impl Drop for RaiseOnDrop {
-    fn drop(&mut self) {
-        self.0.raise();
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::io;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::batch::Backlog;
 use super::cpu_use::CpuUse;
 use super::files::{Files, MAX_HELD};
 use super::jit::{MAX_RUNTIMES, Runtimes};
-use super::off_cpu::Followed;
+use super::off_cpu::FollowedThreads;
 use super::options::{BuildIds, Options};
 use super::sources::Sources;
 use crate::binary::{Cache, Store, StoreOptions};
@@ -26,6 +28,8 @@ const OWN_DESCRIPTORS: usize = 20;
 pub struct Shared {
     pub options: Options,
     pub sources: Sources,
+    /// How many CPUs are recorded.
+    pub cpus: usize,
     pub backlog: Backlog,
     pub files: Files,
     pub runtimes: Runtimes,
@@ -36,15 +40,15 @@ pub struct Shared {
     /// How often sampling has been turned off. It is counted just before.
     pub pauses: AtomicU64,
     /// With `--off-cpu`.
-    pub followed: Option<Followed>,
+    pub followed: Option<FollowedThreads>,
     /// What the targets did with their time. Set before the last batches are drained.
     pub cpu_use: OnceLock<CpuUse>,
     /// Set before the last batches are drained.
     pub ending: OnceLock<Ending>,
     /// Every sampled task has exited.
-    pub deserted: Flag,
+    pub targets_exited: Flag,
     /// Nothing more can be written.
-    pub exhausted: Flag,
+    pub output_full: Flag,
     /// Ends the drainers after one more pass.
     pub closed: Flag,
 }
@@ -62,30 +66,32 @@ impl Shared {
         target: &Target,
         disk: Option<u64>,
         options: Options,
-    ) -> io::Result<Self> {
+    ) -> io::Result<Arc<Self>> {
         let store = Store::new(StoreOptions {
             cache_dir: options.cache_dir.clone(),
             ..StoreOptions::default()
         });
         let spare_fds = sources.spare_descriptors().saturating_sub(OWN_DESCRIPTORS);
-        Ok(Self {
-            followed: options.off_cpu.then(|| Followed::new(&sources, target)),
+        let cpus = target.cpus.len();
+        Ok(Arc::new(Self {
+            cpus,
+            followed: options
+                .off_cpu
+                .then(|| FollowedThreads::new(&sources, target)),
             cpu_use: OnceLock::new(),
             options,
             sources,
             disk,
-            backlog: Backlog::new(
-                (target.cpus.len() * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG),
-            ),
+            backlog: Backlog::new((cpus * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG)),
             files: Files::new(store, (spare_fds / 4).clamp(1, MAX_HELD)),
             runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),
             switch_request: Mutex::default(),
             pauses: AtomicU64::new(0),
             ending: OnceLock::new(),
-            deserted: Flag::new()?,
-            exhausted: Flag::new()?,
+            targets_exited: Flag::new()?,
+            output_full: Flag::new()?,
             closed: Flag::new()?,
-        })
+        }))
     }
 
     /// The cache, unless it is to be left alone.

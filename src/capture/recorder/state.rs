@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::output::put;
+use super::output::{put, put_note};
 use super::synthesize;
-use crate::base::{Arch, CpuMode, Identity, Name};
-use crate::format::{Attr, Endian, Mmap, Note, RawRecord, Record, SampleId, Writer};
+use crate::base::{Arch, BuildId, CpuMode, Identity, Name};
+use crate::format::{Attr, Endian, Note, RawRecord, Record, SampleId, Writer};
 use crate::session::{AddressSpace, Change, Moment, Timeline};
 
 /// How long the past is kept for records that come late, and for threads on their way out.
-const MEMORY: Duration = Duration::from_millis(250);
+const KEEP_PAST: Duration = Duration::from_millis(250);
 /// A timeline never frees an object, so it is made anew once it has gained this many.
 const OBJECT_GROWTH: usize = 4096;
 
@@ -22,10 +23,10 @@ pub struct State {
     attr: Attr,
     /// The records of the kernel's image, modules and generated code, by address.
     kernel: BTreeMap<u64, Vec<u8>>,
-    /// Each is written once its process has a sample, and the flag says that it has been.
+    /// By pid, with whether it has been written. That waits for the process's first sample.
     command_lines: FxHashMap<u32, (Note, bool)>,
-    /// Notes that every file of the recording needs.
-    lasting: Vec<u8>,
+    /// The hash that goes with each provisional id. Every file of the recording needs them.
+    hashes: IndexMap<BuildId, BuildId>,
     moment: Moment,
     checkpoint: (Instant, Moment),
     objects_at_start: usize,
@@ -38,7 +39,7 @@ impl State {
             attr,
             kernel: BTreeMap::new(),
             command_lines: FxHashMap::default(),
-            lasting: Vec::new(),
+            hashes: IndexMap::new(),
             moment: Moment::default(),
             checkpoint: (Instant::now(), Moment::default()),
             objects_at_start: 0,
@@ -61,22 +62,11 @@ impl State {
     /// Appends a side-band record as the recording has it.
     pub fn encode(&self, record: &Record, id: &SampleId, out: &mut Vec<u8>) {
         // Before 5.12, perf reads the kernel's mappings only in the form that has no identity.
-        if let Record::Mmap(
-            map @ Mmap {
-                mode: CpuMode::Kernel,
-                extended: Some(_),
-                ..
-            },
-        ) = *record
+        if let Record::Mmap(mut map) = *record
+            && map.mode == CpuMode::Kernel
+            && map.extended.take().is_some()
         {
-            self.encode(
-                &Record::Mmap(Mmap {
-                    extended: None,
-                    ..map
-                }),
-                id,
-                out,
-            );
+            self.encode(&Record::Mmap(map), id, out);
         }
         // It came out of a record with a longer trailer, so it fits.
         let _ = record.encode(&self.attr, id, &mut Writer::native(out));
@@ -122,11 +112,11 @@ impl State {
         self.kernel.insert(address, bytes);
     }
 
-    /// Appends the command line of a process that has a sample, the first time.
-    pub fn introduce(&mut self, pid: u32, out: &mut Vec<u8>) {
+    /// Appends the command line of a process, unless this file has it.
+    pub fn put_command_line(&mut self, pid: u32, out: &mut Vec<u8>) {
         if let Some((note, is_written @ false)) = self.command_lines.get_mut(&pid) {
             *is_written = true;
-            put(&Record::Note(note.clone()), out);
+            put_note(note.clone(), out);
         }
     }
 
@@ -137,24 +127,44 @@ impl State {
         }
     }
 
-    /// Appends a note, and repeats it in every snapshot.
-    pub fn put_lasting(&mut self, note: Note, out: &mut Vec<u8>) {
-        let record = Record::Note(note);
-        put(&record, out);
-        put(&record, &mut self.lasting);
+    /// Appends the note of a file's hash, and repeats it in every snapshot.
+    pub fn put_hash(&mut self, provisional_id: BuildId, hash: BuildId, out: &mut Vec<u8>) {
+        put_note(
+            Note::Hashed {
+                provisional_id,
+                hash,
+            },
+            out,
+        );
+        self.hashes.insert(provisional_id, hash);
     }
 
-    /// Records after which later ones stand alone.
+    pub fn retain_hashes(&mut self, mapped: &FxHashSet<Identity>) {
+        let mapped: FxHashSet<_> = mapped.iter().map(|it| it.provisional_id()).collect();
+        self.hashes.retain(|id, _| mapped.contains(id));
+    }
+
+    /// The records that a new file needs first, to be read without the earlier ones.
     pub fn snapshot(&mut self) -> Vec<u8> {
-        self.command_lines
-            .values_mut()
-            .for_each(|(_, is_written)| *is_written = false);
-        [self.describe(), self.lasting.clone()].concat()
+        for (_, is_written) in self.command_lines.values_mut() {
+            *is_written = false;
+        }
+        let mut records = self.describe();
+        for (&provisional_id, &hash) in &self.hashes {
+            put_note(
+                Note::Hashed {
+                    provisional_id,
+                    hash,
+                },
+                &mut records,
+            );
+        }
+        records
     }
 
     fn describe(&self) -> Vec<u8> {
         let mut records: Vec<u8> = self.kernel.values().flatten().copied().collect();
-        synthesize::survivors(&self.timeline, |record| match record {
+        synthesize::live_tasks(&self.timeline, |record| match record {
             Record::Note(_) => put(record, &mut records),
             _ => self.encode(record, &SYNTHESIZED, &mut records),
         });
@@ -167,7 +177,7 @@ impl State {
         let processes = self
             .timeline
             .live_threads()
-            .filter(|view| pids.insert(view.pid));
+            .filter(|it| pids.insert(it.pid));
         let mappings = processes
             .filter_map(|view| view.user_space(CpuMode::User))
             .flat_map(AddressSpace::mappings);
@@ -178,9 +188,9 @@ impl State {
         (pids, identities.collect())
     }
 
-    /// Frees what only the past needs. Returns whether objects have new ids.
+    /// Frees what only the past needs. Returns whether objects were freed or have new ids.
     pub fn tidy(&mut self) -> bool {
-        if self.checkpoint.0.elapsed() < MEMORY {
+        if self.checkpoint.0.elapsed() < KEEP_PAST {
             return false;
         }
         self.timeline.forget_before(self.checkpoint.1);

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use crate::session::{Advice, Endings};
 
+/// The totals of a finished recording.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     /// The file, or the last of a series.
     pub path: PathBuf,
-    /// In all files together.
+    /// The size of all files together.
     pub bytes: u64,
+    /// The samples that were written.
     pub samples: u64,
     /// Samples that the kernel says it lost, as it does when a ring is full.
     pub lost: u64,
@@ -23,6 +25,7 @@ pub struct Summary {
     pub nanoseconds: u64,
     /// How many unwound stacks ended for each [`StopReason`](crate::base::StopReason).
     pub stack_endings: Endings,
+    /// Whether `--max-size` ended it.
     pub reached_max_size: bool,
     /// The workload's status, unless it died of a signal because the recording was ended.
     pub status: Option<u8>,
@@ -31,12 +34,6 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn add_notice(&mut self, line: String) {
-        if !self.notices.contains(&line) {
-            self.notices.push(line);
-        }
-    }
-
     /// What fell short, and what to do about it, a line each.
     pub fn warnings(&self) -> Vec<String> {
         let mut lines = self.notices.clone();

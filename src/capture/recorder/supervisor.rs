@@ -3,29 +3,27 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
-use super::cpu_use::Meter;
-use super::pipeline::{Pipeline, Writing};
+use super::coordinator::Running;
+use super::cpu_use::CpuMeter;
+use super::pipeline::Pipeline;
 use super::summary::Summary;
 use super::{Error, Notify, threads};
 use crate::events::{OpenEvent, Target, Tasks};
 use crate::sys::child::Workload;
-use crate::sys::control::{Command, Control};
+use crate::sys::control::{self, Command, Control};
 use crate::sys::signals::{Flag, Signal, Signals, wait_readable};
 
 /// How long a workload has to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
 /// `timeout` and a closing terminal send their signal twice, so only a later one gives up.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ABANDON_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     pipeline: Pipeline,
     workload: Option<Workload>,
-    control: Option<Control>,
-    signals: Option<Signals>,
-    stop: Option<Flag>,
+    steering: Steering,
     notify: Notify,
     can_switch: bool,
     /// When events next go on or off.
@@ -33,12 +31,13 @@ pub struct Supervisor {
     is_interrupted: bool,
     /// Whether switches are recorded now.
     is_on: bool,
-    meter: Meter,
+    meter: CpuMeter,
 }
 
 /// What can end a recording or steer it, beside its targets exiting.
 #[derive(Default)]
 pub struct Steering {
+    /// The channel of `--control`.
     pub control: Option<Control>,
     /// A stopping signal ends the recording, and SIGUSR2 asks for a new file.
     pub signals: Option<Signals>,
@@ -56,18 +55,14 @@ impl Supervisor {
         notify: Notify,
     ) -> Result<Self, Error> {
         let options = pipeline.shared.options.clone();
-        let mut edges = options
-            .windows
-            .0
-            .iter()
-            .zip([true, false].into_iter().cycle())
-            .peekable();
-        let mut meter = Meter::start(target);
+        let on_and_off = [true, false].into_iter().cycle();
+        let mut edges = options.windows.0.iter().zip(on_and_off).peekable();
+        let mut meter = CpuMeter::start(target);
         let is_on = edges.next_if(|(at, _)| at.is_zero()).is_some();
         meter.turn(is_on);
         match is_on {
             true => pipeline.shared.sources.sampled.start()?,
-            false => notify("Events disabled".to_owned()),
+            false => notify(control::switched(false, None)),
         }
         if is_on && !matches!(target.tasks, Tasks::Child(_)) {
             pipeline.note_start();
@@ -75,20 +70,11 @@ impl Supervisor {
         if let Some(workload) = &mut workload {
             workload.release()?;
         }
-        let (
-            Steering {
-                control,
-                signals,
-                stop,
-            },
-            started,
-        ) = (steering, Instant::now());
+        let started = Instant::now();
         Ok(Self {
             pipeline,
             workload,
-            control,
-            signals,
-            stop,
+            steering,
             notify,
             can_switch: options.switch.is_some() || options.overwrite.is_some(),
             schedule: edges.map(|(&at, on)| (started + at, on)).collect(),
@@ -98,11 +84,7 @@ impl Supervisor {
         })
     }
 
-    pub fn pipeline(&self) -> &Pipeline {
-        &self.pipeline
-    }
-
-    pub fn run(mut self, writing: Writing) -> Result<Summary, Error> {
+    pub fn run(mut self, running: Running) -> Result<Summary, Error> {
         let watched = self.watch();
         self.pipeline.stop_sampling();
         let cpu_use = self.meter.read(self.workload.as_mut());
@@ -111,19 +93,16 @@ impl Supervisor {
         let status = self.end_workload();
         self.pipeline.close();
         let ended = Instant::now();
-        while !wait_readable(
-            [
-                Some(writing.done.as_fd()),
-                self.signals.as_ref().map(AsFd::as_fd),
-            ],
-            None,
-        )?[0]
-        {
-            if self.take_signals() && ended.elapsed() > PATIENCE {
+        loop {
+            let signals = self.steering.signals.as_ref().map(AsFd::as_fd);
+            if wait_readable([Some(running.done.as_fd()), signals], None)?[0] {
+                break;
+            }
+            if self.take_signals() && ended.elapsed() > ABANDON_AFTER {
                 return Err(Error::Abandoned);
             }
         }
-        let mut summary = threads::join(writing.thread)?;
+        let mut summary = threads::join(running.thread)?;
         summary.status = watched.and(status)?;
         Ok(summary)
     }
@@ -131,53 +110,46 @@ impl Supervisor {
     /// Returns when the recording should end.
     fn watch(&mut self) -> io::Result<()> {
         loop {
-            let timeout = self
-                .schedule
-                .front()
-                .map(|(at, _)| at.saturating_duration_since(Instant::now()));
+            let next = self.schedule.front();
+            let timeout = next.map(|(at, _)| at.saturating_duration_since(Instant::now()));
+            // A command sets the duration, even if it is not what is sampled.
+            let workload = self.workload.as_ref().map(AsFd::as_fd);
             let fds = [
-                self.control.as_ref().and_then(Control::fd),
-                self.signals.as_ref().map(AsFd::as_fd),
-                self.stop.as_ref().map(AsFd::as_fd),
-                Some(self.pipeline.shared.exhausted.as_fd()),
-                // A command sets the duration, even if it is not what is sampled.
-                Some(
-                    self.workload
-                        .as_ref()
-                        .map_or(self.pipeline.shared.deserted.as_fd(), AsFd::as_fd),
-                ),
+                self.steering.control.as_ref().and_then(Control::fd),
+                self.steering.signals.as_ref().map(AsFd::as_fd),
+                self.steering.stop.as_ref().map(AsFd::as_fd),
+                Some(self.pipeline.shared.output_full.as_fd()),
+                workload.or(Some(self.pipeline.shared.targets_exited.as_fd())),
             ];
             let [commanded, _, ends @ ..] = wait_readable(fds, timeout)?;
-            if self.take_signals() || ends.contains(&true) || commanded && self.obey()? {
+            if self.take_signals() || ends.contains(&true) || commanded && self.handle_commands()? {
                 return Ok(());
             }
             while let Some((_, on)) = self.schedule.pop_front_if(|(at, _)| *at <= Instant::now()) {
-                self.turn(on, None)?;
+                self.switch_events(on, None)?;
             }
         }
     }
 
     /// Returns whether one of them asks us to stop.
     fn take_signals(&mut self) -> bool {
-        let arrived = self.signals.as_ref().map(Signals::take).unwrap_or_default();
+        let arrived = self
+            .steering
+            .signals
+            .as_ref()
+            .map(Signals::take)
+            .unwrap_or_default();
         if arrived.contains(&Signal::User2) {
             self.request_switch();
         }
-        let is_stopping = arrived
-            .iter()
-            .any(|signal| Signal::STOPPING.contains(signal));
+        let is_stopping = arrived.iter().any(|it| Signal::STOPPING.contains(it));
         self.is_interrupted |= is_stopping;
         is_stopping
     }
 
     fn request_switch(&self) {
         if self.can_switch {
-            let mut request = self
-                .pipeline
-                .shared
-                .switch_request
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
+            let mut request = self.pipeline.shared.switch_request.lock();
             request.get_or_insert_with(Instant::now);
         } else {
             (self.notify)(
@@ -187,28 +159,26 @@ impl Supervisor {
     }
 
     /// Carries out the controller's commands. Returns whether it said to stop.
-    fn obey(&mut self) -> io::Result<bool> {
-        let commands = self.control.as_mut().map(Control::receive).transpose()?;
-        for command in commands.unwrap_or_default() {
-            match &command {
-                Command::Enable(event) => self.turn(true, event.as_deref())?,
-                Command::Disable(event) => self.turn(false, event.as_deref())?,
+    fn handle_commands(&mut self) -> io::Result<bool> {
+        let Some(mut control) = self.steering.control.take() else {
+            return Ok(false);
+        };
+        let is_stopped = control.serve(|command| {
+            match command {
+                Command::Switch { on, event } => self.switch_events(on, event)?,
                 Command::Snapshot => self.request_switch(),
-                Command::Stop | Command::Ping => {}
                 Command::Unknown(line) => (self.notify)(format!(
                     "{line:?} is not a control command; use enable, disable, snapshot, ping or stop"
                 )),
             }
-            self.control.iter_mut().for_each(Control::acknowledge);
-            if command == Command::Stop {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+            Ok(())
+        });
+        self.steering.control = Some(control);
+        is_stopped
     }
 
     /// Turns all events, or the named one, on or off.
-    fn turn(&mut self, on: bool, name: Option<&str>) -> io::Result<()> {
+    fn switch_events(&mut self, on: bool, name: Option<&str>) -> io::Result<()> {
         let sources = &self.pipeline.shared.sources;
         let events = sources.sampled.named(name);
         let switches = &sources.sampled.events[sources.recorded.len()..];
@@ -227,13 +197,9 @@ impl Supervisor {
         if !events.is_empty() {
             self.meter.turn(on);
         }
-        let state = if on { "enabled" } else { "disabled" };
-        (self.notify)(match name {
-            None => format!("Events {state}"),
-            Some(name) if events.is_empty() => {
-                format!("There is no event {name:?} in this recording")
-            }
-            Some(name) => format!("Event {name} {state}"),
+        (self.notify)(match name.filter(|_| events.is_empty()) {
+            Some(name) => format!("There is no event {name:?} in this recording"),
+            None => control::switched(on, name),
         });
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! Records for what existed before the kernel began to tell us, or before a new file begins.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
+use rustix::process::{Pid, test_kill_process};
 
 use crate::base::{CpuMode, Identity, ObjectKind};
 use crate::binary::kernel;
@@ -17,18 +20,18 @@ const KERNEL_SPAN: u64 = 128 << 20;
 /// Where the kernel is said to start when its addresses are hidden.
 const UPPER_HALF: u64 = 1 << 63;
 
-fn code_map(pid: u32, start: u64, len: u64, identity: Option<Identity>, path: &[u8]) -> Mmap<'_> {
+fn code_map(pid: u32, range: Range<u64>, identity: Option<Identity>, path: &[u8]) -> Mmap<'_> {
+    let (mode, tid) = match pid {
+        KERNEL_PID => (CpuMode::Kernel, 0),
+        _ => (CpuMode::User, pid),
+    };
     Mmap {
-        mode: if pid == KERNEL_PID {
-            CpuMode::Kernel
-        } else {
-            CpuMode::User
-        },
+        mode,
         data: false,
         pid,
-        tid: if pid == KERNEL_PID { 0 } else { pid },
-        start,
-        len,
+        tid,
+        start: range.start,
+        len: range.end - range.start,
         pgoff: 0,
         extended: Some(MmapExtension {
             file: identity.map_or(FileId::NONE, FileId::Identity),
@@ -36,6 +39,15 @@ fn code_map(pid: u32, start: u64, len: u64, identity: Option<Identity>, path: &[
             flags: libc::MAP_PRIVATE as u32,
         }),
         path,
+    }
+}
+
+pub fn comm(pid: u32, tid: u32, comm: &[u8]) -> Record<'_> {
+    Record::Comm {
+        pid,
+        tid,
+        comm,
+        exec: false,
     }
 }
 
@@ -57,16 +69,9 @@ pub fn kernel(mut emit: impl FnMut(&Record)) {
     };
     let path = [b"[kernel.kallsyms]", symbol.as_bytes()].concat();
     let identity = kernel::build_id().map(Identity::BuildId);
-    emit(&Record::Mmap(Mmap {
-        pgoff: address,
-        ..code_map(
-            KERNEL_PID,
-            span.start,
-            span.end - span.start,
-            identity,
-            &path,
-        )
-    }));
+    let mut map = code_map(KERNEL_PID, span, identity, &path);
+    map.pgoff = address;
+    emit(&Record::Mmap(map));
     for (index, module) in modules.iter().enumerate() {
         // A module's size includes data that lies elsewhere, so it may seem to cover the next one.
         let room = modules
@@ -74,13 +79,8 @@ pub fn kernel(mut emit: impl FnMut(&Record)) {
             .map_or(u64::MAX, |next| next.start - module.start);
         let identity = kernel::module_build_id(&module.name).map(Identity::BuildId);
         let path = format!("[{}]", module.name);
-        let map = code_map(
-            KERNEL_PID,
-            module.start,
-            module.size.min(room),
-            identity,
-            path.as_bytes(),
-        );
+        let range = module.start..module.start.saturating_add(module.size.min(room));
+        let map = code_map(KERNEL_PID, range, identity, path.as_bytes());
         emit(&Record::Mmap(map));
     }
 }
@@ -95,7 +95,7 @@ pub fn process(pid: u32, with_forks: bool, data_maps: bool, mut emit: impl FnMut
     // Readers take the main thread for the start of the process.
     threads.sort_by_key(|&tid| tid != pid);
     for tid in threads {
-        let Ok(comm) = procfs::comm(tid) else {
+        let Ok(name) = procfs::comm(tid) else {
             continue;
         };
         let parent = if tid == pid { status.parent } else { pid };
@@ -112,16 +112,17 @@ pub fn process(pid: u32, with_forks: bool, data_maps: bool, mut emit: impl FnMut
                 synthesized: true,
             });
         }
-        emit(&Record::Comm {
-            pid,
-            tid,
-            comm: &comm,
-            exec: false,
-        });
+        emit(&comm(pid, tid, &name));
     }
     for map in procfs::maps(pid, data_maps).unwrap_or_default() {
         emit(&Record::Mmap(listed_map(pid, &map)));
     }
+}
+
+/// Whether no thread has this id. Unlike /proc, the test always uses our pid namespace.
+pub fn is_gone(tid: u32) -> bool {
+    let tid = i32::try_from(tid).ok().and_then(Pid::from_raw);
+    tid.is_some_and(|tid| test_kill_process(tid) == Err(rustix::io::Errno::SRCH))
 }
 
 pub fn listed_map(pid: u32, map: &MapEntry) -> Mmap<'_> {
@@ -148,23 +149,18 @@ pub fn listed_map(pid: u32, map: &MapEntry) -> Mmap<'_> {
                 libc::MAP_PRIVATE
             } as u32,
         }),
-        ..code_map(pid, map.start, map.end - map.start, None, path)
+        ..code_map(pid, map.start..map.end, None, path)
     }
 }
 
 /// The threads that live at the end of a timeline, and their mappings.
-pub fn survivors(timeline: &Timeline, mut emit: impl FnMut(&Record)) {
+pub fn live_tasks(timeline: &Timeline, mut emit: impl FnMut(&Record)) {
     let mut views: Vec<_> = timeline.live_threads().collect();
     views.sort_by_key(|view| (view.pid, view.tid != view.pid, view.tid));
     let mut described = FxHashSet::default();
     for view in views {
         let (pid, tid) = (view.pid, view.tid);
-        emit(&Record::Comm {
-            pid,
-            tid,
-            comm: &view.comm(),
-            exec: false,
-        });
+        emit(&comm(pid, tid, &view.comm()));
         if let Some(space) = view
             .user_space(CpuMode::User)
             .filter(|_| described.insert(pid))
@@ -181,23 +177,13 @@ pub fn survivors(timeline: &Timeline, mut emit: impl FnMut(&Record)) {
 
 fn remembered_map(timeline: &Timeline, pid: u32, mapping: Mapping, emit: &mut impl FnMut(&Record)) {
     let key = timeline.objects.key(mapping.object);
-    let mut map = code_map(
-        pid,
-        mapping.start,
-        mapping.end - mapping.start,
-        key.identity,
-        &key.path,
-    );
+    let mut map = code_map(pid, mapping.start..mapping.end, key.identity, &key.path);
     map.pgoff = mapping.offset_of(mapping.start);
     match (&key.kind, &mut map.extended) {
         (ObjectKind::Jit(_), _) => map.path = ANONYMOUS,
         (ObjectKind::Unknown, Some(extension)) => (map.data, extension.prot) = (true, READ),
-        (
-            &ObjectKind::File {
-                inode: Some((inode, generation)),
-            },
-            Some(extension),
-        ) => {
+        (&ObjectKind::File { inode: Some(file) }, Some(extension)) => {
+            let (inode, generation) = file;
             extension.file = FileId::Inode {
                 major: 0,
                 minor: 0,

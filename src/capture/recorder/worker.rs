@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashSet;
 
 use super::batch::{Batch, Entry};
-use super::files::{Files, Place};
-use super::output::put;
+use super::files::{Files, MappedFile};
+use super::output::put_note;
 use super::sources::Sources;
 use crate::base::StopReason::{BadFrame, JitEdge, JitFrame, NoRegisters, NoRule, StackSwitch};
 use crate::base::{Arch, CpuMode, ObjectId, ObjectKind, StopReason};
 use crate::format::{
-    Callchain, Endian, Note, Record, Registers, Sample, ThreadState, Words, Writer, sample_bit,
+    Callchain, Endian, Note, Registers, Sample, ThreadState, Words, Writer, sample_bit,
 };
 use crate::session::{AddressSpace, Endings, Mapping, Moment, Timeline, View};
 use crate::sys::{clock, process_memory};
@@ -19,21 +19,21 @@ use crate::unwind::{
     Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder, pointers_mask,
 };
 
-/// A sample, and its place in the timeline.
+/// A sample, and its moment in the timeline.
 pub type Work<'a> = (&'a Batch, &'a Entry, Moment);
 
-/// What all workers read during one release.
+/// What all workers read during one round.
 pub struct Context<'a> {
     pub sources: &'a Sources,
     pub timeline: &'a Timeline,
     pub files: &'a Files,
     /// The processes whose generated code keeps frame pointers.
     pub framed: &'a FxHashSet<u32>,
-    /// One for each object. They last one release, so that a file that changes is noticed.
+    /// One for each object. They last one round, so that a file that changes is noticed.
     pub tables: &'a [OnceLock<Option<Arc<UnwindTable>>>],
 }
 
-/// The first sign of an object, with where it can be opened.
+/// The first sample or frame in an object, with where it can be opened.
 pub struct Hit {
     pub pid: u32,
     pub mapping: Mapping,
@@ -57,7 +57,7 @@ pub struct Worker {
     frames: Vec<Frame>,
     chain: Vec<u8>,
     is_hit: Vec<bool>,
-    /// The records of the last release, and where each sample's ends.
+    /// The records of the last round, and where each sample's ends.
     pub records: Vec<u8>,
     pub ends: Vec<usize>,
     pub hits: Vec<Hit>,
@@ -151,7 +151,7 @@ impl Worker {
             let encoded = sample.encode(&events[event].attr, &mut Writer::native(&mut record));
             state.sample = encoded.ok().map(|()| record[..].into())?;
         }
-        put(&Record::Note(Note::ThreadState(state)), &mut self.records);
+        put_note(Note::ThreadState(state), &mut self.records);
         Some(())
     }
 
@@ -190,7 +190,7 @@ impl Worker {
         view: &View,
         context: &Context,
     ) -> StopReason {
-        let mut maps = Finder::new(view.user_space(sample.mode()));
+        let mut maps = MappingFinder::new(view.user_space(sample.mode()));
         let loaded = &mut self.loaded;
         let code_at = |address| match maps.find(address) {
             Some(mapping) => context.code(view.pid, mapping, address, loaded),
@@ -201,12 +201,8 @@ impl Worker {
             stop => stop,
         };
         // Inside the exec that starts a recording, the user registers are our own.
-        if sample.mode() != CpuMode::User
-            && self
-                .frames
-                .first()
-                .is_some_and(|first| maps.find(first.address).is_none())
-        {
+        let is_unmapped = |frame: &Frame| maps.find(frame.address).is_none();
+        if sample.mode() != CpuMode::User && self.frames.first().is_some_and(is_unmapped) {
             self.frames.clear();
         }
         stop
@@ -234,7 +230,7 @@ impl Worker {
         moment: Moment,
         context: &Context,
     ) {
-        let mut user = Finder::new(view.user_space(sample.mode()));
+        let mut user = MappingFinder::new(view.user_space(sample.mode()));
         let mut kernel: Option<Mapping> = None;
         let mut mark = |mode: CpuMode, address: u64| {
             let mapping = match mode {
@@ -268,11 +264,7 @@ impl Worker {
             }
         }
         // A branch does not say in which half of the address space it lies.
-        for address in sample
-            .branches
-            .iter()
-            .flat_map(|branch| [branch.from, branch.to])
-        {
+        for address in sample.branches.iter().flat_map(|it| [it.from, it.to]) {
             mark(CpuMode::User, address);
             mark(CpuMode::Kernel, address);
         }
@@ -315,12 +307,10 @@ impl<'a> Context<'a> {
             let key = self.timeline.objects.key(mapping.object);
             match key.kind {
                 ObjectKind::Vdso => Some(self.files.vdso()?.1.clone()),
-                _ => Some(
-                    self.files
-                        .get(key.identity?, &Place::of(pid, mapping, &key.path))?
-                        .table
-                        .clone(),
-                ),
+                _ => {
+                    let mapped = MappedFile::of(pid, mapping, &key.path);
+                    Some(self.files.get(key.identity?, &mapped)?.table.clone())
+                }
             }
         });
         let offset = mapping.offset_of(address);
@@ -331,12 +321,12 @@ impl<'a> Context<'a> {
 }
 
 /// Looks up addresses that tend to lie in the same two mappings as the ones before.
-struct Finder<'a> {
+struct MappingFinder<'a> {
     space: Option<&'a AddressSpace>,
     recent: [Option<Mapping>; 2],
 }
 
-impl<'a> Finder<'a> {
+impl<'a> MappingFinder<'a> {
     fn new(space: Option<&'a AddressSpace>) -> Self {
         Self {
             space,

@@ -1,18 +1,22 @@
 //! The layouts for programs. They never depend on the locale.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde::Serializer as _;
+use serde_json::Serializer;
+use serde_json::ser::Formatter;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::base::escape;
 use crate::capture::counting::Aggregation;
 
-use super::{Row, place_column, seconds};
+use super::{Row, aggregate_column, seconds};
 
 pub fn csv(row: &Row, time: Option<Duration>, aggregation: Aggregation, separator: &str) -> String {
     let (count, event) = (row.count, &row.count.series.event);
     let mut cells: Vec<String> = time.map(seconds).into_iter().collect();
-    cells.extend(place_column(aggregation).map(|_| text_cell(&count.place)));
+    cells.extend(aggregate_column(aggregation).map(|_| text_cell(&count.aggregate)));
     cells.extend(aggregation.sums_cpus().then(|| count.counters.to_string()));
     cells.push(
         row.value
@@ -51,39 +55,49 @@ fn text_cell(text: &str) -> String {
     format!("{guard}{}", escape(text.as_bytes()))
 }
 
+/// perf's spacing, which scripts match with patterns.
+struct Spaced;
+
+impl Formatter for Spaced {
+    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_value<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b" : ")
+    }
+}
+
 pub fn json(row: &Row, time: Option<Duration>, aggregation: Aggregation) -> String {
-    let (count, event) = (row.count, &row.count.series.event);
-    let string = |text: &str| Value::from(text).to_string();
-    let place = match aggregation {
-        Aggregation::Cpu => count.place.trim_start_matches("CPU"),
-        _ => &count.place,
+    let (count, event, metric) = (row.count, &row.count.series.event, row.metric);
+    let string = |text: &str| to_raw_value(text).ok();
+    // Raw, so that a number keeps its trailing zeros.
+    let number = |digits: String| RawValue::from_string(digits).ok();
+    let percent = |value: f64| number(format!("{value:.2}"));
+    let decimal = |value: f64| string(&format!("{value:.6}"));
+    let aggregate = match aggregation {
+        Aggregation::Cpu => count.aggregate.trim_start_matches("CPU"),
+        _ => &count.aggregate,
     };
-    let value = row
-        .value
-        .map_or_else(str::to_owned, |value| format!("{value:.6}"));
+    let column = aggregate_column(aggregation).map(|(name, _)| name);
+    let counters = aggregation.sums_cpus().then(|| count.counters.to_string());
     let members = [
-        time.map(|time| ("interval", seconds(time))),
-        place_column(aggregation).map(|(name, _)| (name, string(place))),
-        aggregation
-            .sums_cpus()
-            .then(|| ("counters", count.counters.to_string())),
-        Some(("counter-value", string(&value))),
-        Some(("unit", string(&event.unit))),
-        Some(("event", string(&event.name))),
-        row.cgroup.map(|cgroup| ("cgroup", string(cgroup))),
-        count
-            .spread
-            .map(|spread| ("variance", format!("{:.2}", 100.0 * spread))),
-        Some(("event-runtime", count.reading.running.to_string())),
-        Some(("pcnt-running", format!("{:.2}", row.share()))),
-        row.metric
-            .map(|metric| ("metric-value", string(&format!("{:.6}", metric.value)))),
-        row.metric
-            .map(|metric| ("metric-unit", string(metric.unit))),
+        ("interval", time.map(seconds).and_then(number)),
+        (column.unwrap_or_default(), column.and(string(aggregate))),
+        ("counters", counters.and_then(number)),
+        ("counter-value", row.value.map_or_else(string, decimal)),
+        ("unit", string(&event.unit)),
+        ("event", string(&event.name)),
+        ("cgroup", row.cgroup.and_then(string)),
+        ("variance", count.spread.and_then(|it| percent(100.0 * it))),
+        ("event-runtime", number(count.reading.running.to_string())),
+        ("pcnt-running", percent(row.share())),
+        ("metric-value", metric.and_then(|it| decimal(it.value))),
+        ("metric-unit", metric.and_then(|it| string(it.unit))),
     ];
-    let members = members
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| format!("\"{key}\" : {value}"));
-    format!("{{{}}}", members.collect::<Vec<_>>().join(", "))
+    let mut line = Vec::new();
+    let present = members.iter().filter(|(_, value)| value.is_some());
+    // Writing to memory cannot fail.
+    _ = Serializer::with_formatter(&mut line, Spaced).collect_map(present.cloned());
+    String::from_utf8_lossy(&line).into_owned()
 }

@@ -1,15 +1,12 @@
 //! The output of `stat`, in perf's layouts.
 
 mod machine;
-mod metrics;
 mod text;
 
 use std::time::Duration;
 
-use crate::capture::counting::{Aggregation, Count, Missing, Table};
+use crate::capture::counting::{Aggregation, Count, Metric, Missing, Table, derive_metrics};
 use crate::sys::child::Exit;
-
-use metrics::Metric;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -40,7 +37,7 @@ pub struct Totals<'a> {
 /// What every style prints of a count.
 struct Row<'a> {
     count: &'a Count,
-    /// In the event's unit, or what stands in its place.
+    /// In the event's unit, or the text that says why there is none.
     value: Result<f64, &'static str>,
     /// Set on every row if any event has a cgroup, so that the columns agree.
     cgroup: Option<&'a str>,
@@ -90,7 +87,7 @@ impl Printer {
             .iter()
             .any(|count| count.series.event.cgroup.is_some());
         let mut out = String::new();
-        for (count, metric) in table.counts.iter().zip(metrics::derive(table)) {
+        for (count, metric) in table.counts.iter().zip(derive_metrics(table)) {
             if self.hide_idle && !count.value.is_ok_and(|value| value > 0.0) {
                 continue;
             }
@@ -121,7 +118,7 @@ fn seconds(time: Duration) -> String {
 }
 
 /// The column's name, and its width in text.
-fn place_column(aggregation: Aggregation) -> Option<(&'static str, usize)> {
+fn aggregate_column(aggregation: Aggregation) -> Option<(&'static str, usize)> {
     match aggregation {
         Aggregation::Global => None,
         Aggregation::Cpu => Some(("cpu", 7)),

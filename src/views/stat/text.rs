@@ -6,7 +6,7 @@ use crate::base::escape;
 use crate::capture::counting::{Aggregation, Table};
 use crate::events::Cpus;
 
-use super::{Row, Totals, place_column, seconds};
+use super::{Row, Totals, aggregate_column, seconds};
 
 pub fn title(totals: &Totals) -> String {
     let runs = match totals.runs {
@@ -20,12 +20,12 @@ pub fn title(totals: &Totals) -> String {
 }
 
 pub fn interval_header(aggregation: Aggregation) -> String {
-    let place = place_column(aggregation).map(|(name, width)| format!("{name:<width$} "));
+    let aggregate = aggregate_column(aggregation).map(|(name, width)| format!("{name:<width$} "));
     let counters = if aggregation.sums_cpus() { "ctrs " } else { "" };
     format!(
         "#{:>15} {}{counters}{:>18} unit events\n",
         "time",
-        place.unwrap_or_default(),
+        aggregate.unwrap_or_default(),
         "counts"
     )
 }
@@ -33,8 +33,8 @@ pub fn interval_header(aggregation: Aggregation) -> String {
 pub fn row(row: &Row, time: Option<Duration>, aggregation: Aggregation, grouped: bool) -> String {
     let (count, event) = (row.count, &row.count.series.event);
     let mut line = time.map_or(String::new(), |time| format!("{:>16} ", seconds(time)));
-    if let Some((_, width)) = place_column(aggregation) {
-        line += &format!("{:<width$} ", count.place);
+    if let Some((_, width)) = aggregate_column(aggregation) {
+        line += &format!("{:<width$} ", count.aggregate);
     }
     if aggregation.sums_cpus() {
         line += &format!("{:>4} ", count.counters);

@@ -15,7 +15,7 @@ use crate::format::Note;
 
 /// How sure it is that lines describe an image's code from now on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Claim {
+pub enum Certainty {
     Certain,
     /// They do if they contradict nothing.
     Possible,
@@ -54,7 +54,7 @@ pub struct Image {
     /// Its jitdump, and those of its ancestors, each with the time of the fork.
     pub dumps: Vec<(Arc<File>, Option<u64>)>,
     /// Whether any map was seen that has, or may have, lines for it.
-    has_met_lines: bool,
+    has_lines: bool,
     current: Owners,
     /// The lines without a time, for addresses that have no other owner.
     timeless: Owners,
@@ -64,7 +64,7 @@ pub struct Image {
     hits: FxHashMap<u64, u64>,
     /// Those that were hit when they had no current owner, with the last such time.
     unowned: BTreeMap<u64, u64>,
-    /// What a reader knows already.
+    /// The names that the recording has already.
     written: Owners,
     written_timeless: Owners,
     records: Vec<u8>,
@@ -80,20 +80,20 @@ impl Image {
             parent: Some((self.pid, self.started)),
             shared: self.shared.clone(),
             dumps: self.dumps.iter().map(inherit).collect(),
-            has_met_lines: self.has_met_lines,
+            has_lines: self.has_lines,
             current: self.current.clone(),
             timeless: self.timeless.clone(),
             ..Self::default()
         }
     }
 
-    /// Lines are about to come, and may be true already.
+    /// Puts in doubt the addresses of lines that may or may not have been written by now.
     pub fn expect<'a>(&mut self, lines: impl Iterator<Item = &'a Span>) {
         lines.for_each(|line| self.current.dispute(line));
         self.version += 1;
     }
 
-    /// Its map was begun anew, so its last lines may have gone unread.
+    /// Puts all names in doubt: its map was truncated, so its last lines may have gone unread.
     pub fn doubt_all(&mut self) {
         self.current.dispute_all();
         self.version += 1;
@@ -102,29 +102,28 @@ impl Image {
     pub fn take<'a>(
         &mut self,
         lines: impl Iterator<Item = &'a Span>,
-        claim: Claim,
+        certainty: Certainty,
         timing: Timing,
     ) {
-        (self.version, self.has_met_lines) = (self.version + 1, true);
+        (self.version, self.has_lines) = (self.version + 1, true);
         let (mut in_gap, mut affected) = (Owners::default(), BTreeSet::new());
         for line in lines {
-            let since = if let Timing::Since(time) = timing {
-                time
-            } else {
-                0
+            let since = match timing {
+                Timing::Since(time) => time,
+                _ => 0,
             };
             let hits = self.unowned.range(line.0.clone());
             let mut hits = hits.filter(|(_, time)| **time >= since).peekable();
             let was_hit = hits.peek().is_some();
             affected.extend(hits.map(|(&address, _)| address));
-            match (timing, claim) {
+            match (timing, certainty) {
                 (Timing::Timeless, _) => {}
-                (_, Claim::Certain) => self.current.assign(line),
-                (_, Claim::Possible) => self.current.propose(line),
-                (_, Claim::Doubtful) => self.current.dispute(line),
+                (_, Certainty::Certain) => self.current.assign(line),
+                (_, Certainty::Possible) => self.current.propose(line),
+                (_, Certainty::Doubtful) => self.current.dispute(line),
             }
-            match (timing, claim) {
-                (_, Claim::Doubtful) => self.timeless.dispute(line),
+            match (timing, certainty) {
+                (_, Certainty::Doubtful) => self.timeless.dispute(line),
                 (Timing::Timeless, _) => self.timeless.propose(line),
                 (Timing::First, _) if was_hit => self.timeless.propose(line),
                 (Timing::Since(_), _) if was_hit => in_gap.propose(line),
@@ -164,13 +163,8 @@ impl Image {
 
     fn write_timeless(&mut self, address: u64) {
         if let Some(span) = self.timeless.find(address) {
-            write(
-                &mut self.written_timeless,
-                address,
-                span,
-                0,
-                &mut self.records,
-            );
+            let written = &mut self.written_timeless;
+            write(written, address, span, 0, &mut self.records);
         }
     }
 
@@ -185,14 +179,14 @@ impl Image {
         self.put_notes(&records, false, notes);
     }
 
-    /// The last notes for the samples so far. `is_monotonic` is said of the recording's clock.
+    /// The last notes for the samples so far. `is_monotonic` describes the recording's clock.
     pub fn close(&mut self, is_monotonic: bool, notes: &mut Vec<Note>) {
         let mut hits: Vec<u64> = std::mem::take(&mut self.hits).into_keys().collect();
         if hits.is_empty() {
             return;
         }
-        // Any record keeps readers from the file, about which they know less.
-        if self.has_met_lines {
+        // Even an empty record stops readers from using the map file, whose lines have no times.
+        if self.has_lines {
             JitDump::put_name(0, 0..0, b"", &mut self.records);
         }
         self.take_notes(notes);
@@ -216,16 +210,14 @@ impl Image {
     }
 
     fn put_notes(&self, records: &[u8], dump: bool, notes: &mut Vec<Note>) {
-        notes.extend(
-            records
-                .chunks(Note::MAX_JIT_BYTES)
-                .map(|bytes| Note::JitRecords {
-                    pid: self.pid,
-                    started: self.started,
-                    dump,
-                    bytes: bytes.into(),
-                }),
-        );
+        for bytes in records.chunks(Note::MAX_JIT_BYTES) {
+            notes.push(Note::JitRecords {
+                pid: self.pid,
+                started: self.started,
+                dump,
+                bytes: bytes.into(),
+            });
+        }
     }
 }
 

@@ -113,7 +113,7 @@ impl MapFile {
         }
         let (folder, pid) = (self.folder.as_raw_fd(), self.key.2);
         let path = format!("/proc/self/fd/{folder}/perf-{pid}.map");
-        // Whose it is shows only once its lines have their turn.
+        // Its owner is checked later, when its lines are matched to a process.
         let Ok(file) = JitWriter::default().open(path.as_ref()) else {
             return held;
         };

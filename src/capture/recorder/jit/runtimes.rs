@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::map_file::{Lines, MapFile, MapKey};
@@ -15,7 +16,7 @@ use crate::sys::priority::favor_this_thread;
 use crate::sys::{clock, procfs};
 use crate::unwind;
 
-/// Each takes up to three descriptors.
+/// The most maps that are followed. Each takes up to three descriptors.
 pub const MAX_RUNTIMES: usize = 1024;
 /// The bytes of a command line that are searched for a runtime's options.
 const MAX_ARGUMENTS: usize = 128 << 10;
@@ -43,7 +44,7 @@ pub struct Findings {
     pub lines: Vec<Lines>,
 }
 
-struct Followed {
+struct FollowedMap {
     map: MapFile,
     since: Duration,
     last_change: Duration,
@@ -51,10 +52,10 @@ struct Followed {
 
 #[derive(Default)]
 struct State {
-    followed: FxHashMap<MapKey, Followed>,
+    followed: FxHashMap<MapKey, FollowedMap>,
     /// The processes whose present program has been looked at.
     watched: FxHashMap<u32, MapKey>,
-    /// Of those and of the ones that have just exited, the ones whose code keeps frame pointers.
+    /// The watched or just exited processes whose generated code keeps frame pointers.
     framed: FxHashMap<u32, MapKey>,
     findings: Findings,
     has_thread: bool,
@@ -65,7 +66,7 @@ pub struct Runtimes {
     capacity: usize,
 }
 
-impl Followed {
+impl FollowedMap {
     fn next_look(&self) -> Duration {
         let quiet = self.map.last_look.saturating_sub(self.last_change);
         let interval = match self.map.is_open() {
@@ -84,10 +85,6 @@ impl Followed {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Runtimes {
     pub fn new(capacity: usize) -> Self {
         Self {
@@ -96,32 +93,28 @@ impl Runtimes {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state.0)
-    }
-
     /// Begins to follow the map of a process that had generated code at `time`.
     pub fn watch(&self, pid: u32, time: u64) -> Option<()> {
-        if self.state().watched.contains_key(&pid) {
+        if self.state.0.lock().watched.contains_key(&pid) {
             return None;
         }
         let status = procfs::status(pid).ok();
         let folder = File::open(format!("/proc/{pid}/root/tmp/")).or_else(|_| File::open("/tmp/"));
         let (folder, inner_pid) = (folder.ok()?, status.map_or(pid, |status| status.inner_pid));
-        let place = folder.metadata().ok()?;
+        let inode = folder.metadata().ok()?;
         let process = Process {
-            map: (place.dev(), place.ino(), inner_pid),
+            map: (inode.dev(), inode.ino(), inner_pid),
             uid: status.map(|status| status.uid),
             started: procfs::start_time(pid),
         };
         let is_framed = keeps_frame_pointers(pid) == Some(true);
-        let state = &mut *self.state();
+        let state = &mut *self.state.0.lock();
         state.framed.remove(&pid);
         if state.followed.len() >= self.capacity && !state.followed.contains_key(&process.map) {
             return None;
         }
         let now = clock::since_epoch();
-        let followed = state.followed.entry(process.map).or_insert(Followed {
+        let followed = state.followed.entry(process.map).or_insert(FollowedMap {
             map: MapFile::new(process.map, folder),
             since: now,
             last_change: now,
@@ -144,12 +137,12 @@ impl Runtimes {
     /// A child has its parent's code, and may add to it with no new mapping.
     pub fn note_fork(&self, parent: u32, child: u32, time: u64) {
         self.note_end(child);
-        if self.state().watched.contains_key(&parent) {
+        if self.state.0.lock().watched.contains_key(&parent) {
             self.watch(child, time);
         }
     }
 
-    /// A map that is there before a program runs is another's, to which this one may append.
+    /// Watches a map that an earlier process left under this pid, since this one may append to it.
     pub fn note_exec(&self, pid: u32, time: u64) {
         self.note_end(pid);
         if map_path(pid).as_path().symlink_metadata().is_ok() {
@@ -159,7 +152,7 @@ impl Runtimes {
 
     /// Some runtimes write their map only as they exit, and some scripts then delete it.
     pub fn note_end(&self, pid: u32) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.0.lock();
         let key = state.watched.remove(&pid);
         if let Some(followed) = key.and_then(|key| state.followed.get_mut(&key)) {
             followed.read(false, &mut state.findings);
@@ -168,17 +161,17 @@ impl Runtimes {
     }
 
     pub fn framed(&self) -> FxHashSet<u32> {
-        self.state().framed.keys().copied().collect()
+        self.state.0.lock().framed.keys().copied().collect()
     }
 
     pub fn hold_dump(&self, pid: u32, time: u64, file: File) {
-        self.state().findings.dumps.push((pid, time, file));
+        self.state.0.lock().findings.dumps.push((pid, time, file));
     }
 
     /// Reads every open map now, and looks for those of the `active` processes, so that no line that
     /// they have written is still to come.
     pub fn take_findings(&self, active: &FxHashSet<u32>, last: bool) -> Findings {
-        let state = &mut *self.state();
+        let state = &mut *self.state.0.lock();
         let wanted: FxHashSet<_> = active
             .iter()
             .filter_map(|pid| state.watched.get(pid))
@@ -193,9 +186,9 @@ impl Runtimes {
 
     /// Reads for the last time the maps that were known at a time and are not `in_use`.
     pub fn release(&self, in_use: &FxHashSet<MapKey>, known_at: Duration) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.0.lock();
         let is_over =
-            |key: &MapKey, it: &mut Followed| it.since < known_at && !in_use.contains(key);
+            |key: &MapKey, it: &mut FollowedMap| it.since < known_at && !in_use.contains(key);
         for (_, mut followed) in state.followed.extract_if(is_over) {
             followed.read(true, &mut state.findings);
         }
@@ -216,7 +209,7 @@ fn keeps_frame_pointers(pid: u32) -> Option<bool> {
 fn follow(state: &Weak<(Mutex<State>, Condvar)>) {
     favor_this_thread();
     while let Some(state) = state.upgrade() {
-        let mut guard = lock(&state.0);
+        let mut guard = state.0.lock();
         let State {
             followed, findings, ..
         } = &mut *guard;
@@ -229,10 +222,7 @@ fn follow(state: &Weak<(Mutex<State>, Condvar)>) {
             }
             next = next.min(followed.next_look());
         }
-        drop(
-            state
-                .1
-                .wait_timeout(guard, next.saturating_sub(now).max(WHILE_GROWING)),
-        );
+        let pause = next.saturating_sub(now).max(WHILE_GROWING);
+        state.1.wait_for(&mut guard, pause);
     }
 }

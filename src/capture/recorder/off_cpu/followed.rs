@@ -1,7 +1,6 @@
 //! The threads whose switches the kernel tells us of.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::events;
@@ -10,7 +9,7 @@ use crate::events::{Target, Tasks};
 use crate::format::{Flag, Record};
 use crate::sys::{cgroups, procfs};
 
-pub enum Followed {
+pub enum FollowedThreads {
     /// All in these cgroups; `None` is the whole machine.
     Cgroups(Vec<Option<String>>),
     Threads {
@@ -20,7 +19,7 @@ pub enum Followed {
     },
 }
 
-impl Followed {
+impl FollowedThreads {
     pub fn new(sources: &Sources, target: &Target) -> Self {
         let sampled = &sources.sampled.events;
         match sampled.last().filter(|_| target.tasks != Tasks::All) {
@@ -43,15 +42,15 @@ impl Followed {
             Record::Fork {
                 task,
                 synthesized: false,
-            } if *inherit && lock(pids).contains_key(&task.ptid) => {
-                lock(pids).insert(task.tid, task.pid);
+            } if *inherit && pids.lock().contains_key(&task.ptid) => {
+                pids.lock().insert(task.tid, task.pid);
             }
-            Record::Exit(task) => _ = lock(pids).remove(&task.tid),
+            Record::Exit(task) => _ = pids.lock().remove(&task.tid),
             // A thread that execs takes the pid as its tid, and its old one never exits.
             Record::Comm {
                 pid, exec: true, ..
-            } if !lock(pids).contains_key(&pid) => {
-                let mut pids = lock(pids);
+            } if !pids.lock().contains_key(&pid) => {
+                let mut pids = pids.lock();
                 if pids.extract_if(|_, owner| *owner == pid).count() > 0 {
                     pids.insert(pid, pid);
                 }
@@ -71,11 +70,7 @@ impl Followed {
         };
         match self {
             Self::Cgroups(cgroups) => cgroups.iter().flat_map(within).collect(),
-            Self::Threads { pids, .. } => lock(pids).keys().copied().collect(),
+            Self::Threads { pids, .. } => pids.lock().keys().copied().collect(),
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

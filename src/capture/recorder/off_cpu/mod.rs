@@ -9,6 +9,6 @@ mod kernel_frames;
 mod sleepers;
 mod states;
 
-pub use followed::Followed;
+pub use followed::FollowedThreads;
 pub use sleepers::SleeperSearch;
 pub use states::ThreadStates;

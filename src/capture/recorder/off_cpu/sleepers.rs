@@ -1,21 +1,21 @@
 //! Finds the threads that are already asleep when sampling begins or resumes.
 //!
-//! Each becomes a note that it has been blocked since then, which takes its turn among the records
-//! at the time when it was read. It holds only if the thread has had no record in between, which
-//! [`ThreadStates`](super::ThreadStates) checks. Its stack memory goes no further than a worker.
+//! Each becomes a note that it has been blocked since then, ordered among the records by the time
+//! when it was read. [`ThreadStates`](super::ThreadStates) drops the note if the thread had a
+//! record in between. Its stack memory is unwound by a worker, and is never written.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Sender, channel};
 
+use crossbeam_channel::{Sender, unbounded};
 use rustc_hash::FxHashMap;
 
 use super::kernel_frames::KernelFunctions;
 use crate::base::CpuMode;
 use crate::binary::kernel::KALLSYMS;
 use crate::capture::recorder::batch::{Batch, Entry, Shed};
-use crate::capture::recorder::scout::Route;
+use crate::capture::recorder::mmap_watcher::Route;
 use crate::capture::recorder::shared::Shared;
 use crate::capture::recorder::threads;
 use crate::format::{
@@ -31,7 +31,7 @@ const SMALL_STACK_LIMIT: usize = 16 << 10;
 /// The bytes of stacks that are read before any is passed on.
 const BATCH_SIZE: usize = 16 << 20;
 
-/// The way to the thread that searches, which ends when this is dropped.
+/// A handle to the thread that searches, which ends when this is dropped.
 pub struct SleeperSearch(Sender<Window>);
 
 /// A time for which sampling is on.
@@ -57,7 +57,7 @@ struct Searcher {
 impl SleeperSearch {
     /// Starts the thread, which acts as the source with this number.
     pub fn start(shared: Arc<Shared>, route: Route, source: usize) -> io::Result<Self> {
-        let (sender, windows) = channel();
+        let (sender, windows) = unbounded();
         let searcher = Searcher {
             shared,
             route,
@@ -82,9 +82,7 @@ impl SleeperSearch {
 
 impl Searcher {
     fn search(&self, window: Window) {
-        let Shared {
-            sources, followed, ..
-        } = &*self.shared;
+        let (sources, followed) = (&self.shared.sources, &self.shared.followed);
         // Newer records must wait for what we find.
         self.send(Vec::new(), None, window.start);
         let cgroups = self.cgroups();
@@ -109,24 +107,19 @@ impl Searcher {
 
     /// The cgroup of each thread, if samples hold those.
     fn cgroups(&self) -> FxHashMap<u32, u64> {
-        let is_wanted = self.shared.sources.samples_cgroups();
-        let all = if is_wanted {
-            cgroups::tree("/")
-        } else {
-            Vec::new()
-        };
+        if !self.shared.sources.samples_cgroups() {
+            return FxHashMap::default();
+        }
         let members = |cgroup: cgroups::Cgroup| {
             (cgroup.threads().into_iter()).map(move |tid| (tid, cgroup.id))
         };
-        all.into_iter().flat_map(members).collect()
+        cgroups::tree("/").into_iter().flat_map(members).collect()
     }
 
     fn read(&self, tid: u32, cgroup: u64) -> Option<Found> {
-        let Shared {
-            sources, backlog, ..
-        } = &*self.shared;
+        let (sources, backlog) = (&self.shared.sources, &self.shared.backlog);
         let cpu = Some(procfs::thread_stat(tid)?.cpu).filter(|&cpu| sources.records_cpu(cpu))?;
-        let limit = match backlog.shed_with(0) {
+        let limit = match backlog.shed(0) {
             Shed::Nothing => STACK_LIMIT,
             _ => SMALL_STACK_LIMIT,
         };
@@ -181,6 +174,8 @@ impl Searcher {
             time: id.time,
             pages: bytes.end..batch.bytes.len(),
             bytes,
+            task: Some((id.pid, id.tid)),
+            is_sleeper: true,
             ..Entry::default()
         });
         Some(())

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::{CpuSet, Name};
-use crate::capture::recorder::output::put;
+use crate::capture::recorder::output::put_note;
 use crate::format::{
     Activity, Endian, EventTable, Note, RawRecord, Record, Sample, SampleId, ThreadState, Writer,
     record_kind,
@@ -31,7 +31,7 @@ struct Thread {
     id: SampleId,
     activity: Activity,
     has_exited: bool,
-    /// That of the switch which it is making, or waits after.
+    /// The sample taken as it last left its CPU.
     sample: Vec<u8>,
 }
 
@@ -66,7 +66,7 @@ impl ThreadStates {
                 let state = Thread::new(id, Activity::Elsewhere).state(id.time, Name::default());
                 match known.is_some_and(Thread::is_waiting) {
                     true => self.put(state, out),
-                    false => self.adopt(&state),
+                    false => self.apply_note(&state),
                 }
             } else {
                 self.observe(raw);
@@ -76,8 +76,8 @@ impl ThreadStates {
     }
 
     fn put(&mut self, state: ThreadState, out: &mut Vec<u8>) {
-        self.adopt(&state);
-        put(&Record::Note(Note::ThreadState(state)), out);
+        self.apply_note(&state);
+        put_note(Note::ThreadState(state), out);
     }
 
     /// The trailer of a switch on a CPU that is not recorded.
@@ -122,7 +122,7 @@ impl ThreadStates {
             Record::Comm {
                 tid, exec: true, ..
             } => self.threads.get_mut(&tid)?.has_exited = false,
-            Record::Note(Note::ThreadState(state)) => self.adopt(&state),
+            Record::Note(Note::ThreadState(state)) => self.apply_note(&state),
             Record::Note(Note::Stopped { .. }) => {
                 self.threads.retain(|_, thread| thread.has_exited);
                 self.running.clear();
@@ -148,7 +148,7 @@ impl ThreadStates {
         Some(())
     }
 
-    fn adopt(&mut self, state: &ThreadState) {
+    fn apply_note(&mut self, state: &ThreadState) {
         let id = SampleId {
             pid: state.pid,
             tid: state.tid,
@@ -201,7 +201,7 @@ impl ThreadStates {
         for thread in self.threads.values() {
             if self.is_running(thread) && !thread.has_exited && thread.id.time < time {
                 let state = thread.state(time, Name::default());
-                put(&Record::Note(Note::ThreadState(state)), out);
+                put_note(Note::ThreadState(state), out);
             }
         }
         self.begun = time + 1;
@@ -217,7 +217,7 @@ impl ThreadStates {
                 false if goes_on || thread.is_waiting() => state.sample = self.fit(&thread.sample),
                 _ => continue,
             }
-            put(&Record::Note(Note::ThreadState(state)), out);
+            put_note(Note::ThreadState(state), out);
         }
     }
 

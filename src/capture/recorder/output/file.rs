@@ -17,10 +17,10 @@ const PRIVATE: u32 = 0o600;
 /// The right to record to a path. Dropping it leaves the path as it was.
 pub struct Claim {
     path: PathBuf,
-    place: Place,
+    state: PathState,
 }
 
-enum Place {
+enum PathState {
     /// There was no file. Ours stands at the path already, so that other recorders see it.
     Vacant(NamedTempFile),
     /// An empty file of ours, as `mktemp` makes.
@@ -40,8 +40,8 @@ impl Claim {
             false => path.to_owned(),
         };
         let next = locked_neighbor(&path)?;
-        let place = match next.persist_noclobber(&path) {
-            Ok(file) => Place::Vacant(NamedTempFile::from_parts(
+        let state = match next.persist_noclobber(&path) {
+            Ok(file) => PathState::Vacant(NamedTempFile::from_parts(
                 file,
                 tempfile::TempPath::try_from_path(&path)?,
             )),
@@ -50,16 +50,16 @@ impl Claim {
             }
             Err(refused) => return Err(refused.error),
         };
-        Ok(Self { path, place })
+        Ok(Self { path, state })
     }
 
-    fn occupy(path: &Path, next: NamedTempFile) -> io::Result<Place> {
+    fn occupy(path: &Path, next: NamedTempFile) -> io::Result<PathState> {
         let writable = File::options()
             .write(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(path);
         let Ok(file) = writable.or_else(|_| File::open(path)) else {
-            return Ok(Place::Taken { _lock: None, next });
+            return Ok(PathState::Taken { _lock: None, next });
         };
         lock(&file)?;
         let opened = file.metadata()?;
@@ -70,8 +70,8 @@ impl Claim {
         let is_ours = opened.uid() == rustix::process::geteuid().as_raw();
         let is_writable = file.write_at(&[], 0).is_ok();
         Ok(match opened.len() == 0 && is_ours && is_writable {
-            true => Place::Empty(file),
-            false => Place::Taken {
+            true => PathState::Empty(file),
+            false => PathState::Taken {
                 _lock: Some(file),
                 next,
             },
@@ -80,19 +80,19 @@ impl Claim {
 
     /// Puts a recording with no data at the path, and only then moves an earlier one to `.old`.
     pub fn commit(self, events: &[EventDescription]) -> io::Result<RecordingFile> {
-        let Self { path, place } = self;
+        let Self { path, state } = self;
         let (header, start) = FileHeader::begin(events, Endian::NATIVE);
-        let file = match place {
-            Place::Vacant(file) => {
+        let file = match state {
+            PathState::Vacant(file) => {
                 file.as_file().write_all_at(&start, 0)?;
                 file.keep()?.0
             }
-            Place::Empty(file) => {
+            PathState::Empty(file) => {
                 file.set_permissions(Permissions::from_mode(PRIVATE))?;
                 file.write_all_at(&start, 0)?;
                 file
             }
-            Place::Taken { _lock, next } => {
+            PathState::Taken { _lock, next } => {
                 next.as_file().write_all_at(&start, 0)?;
                 if path.metadata().is_ok_and(|earlier| earlier.len() > 0) {
                     fs::rename(&path, with_suffix(&path, "old"))?;
@@ -107,34 +107,56 @@ impl Claim {
             file,
             header,
             tail: Vec::new(),
+            deferred: 0,
         })
     }
 }
 
 pub struct RecordingFile {
-    path: PathBuf,
+    pub path: PathBuf,
     file: File,
     header: FileHeader,
     /// The features that follow the data.
     tail: Vec<u8>,
+    /// The bytes of event ids that are left out of those until the end.
+    deferred: u64,
 }
 
 impl RecordingFile {
+    /// Its size if it ended now.
     pub fn len(&self) -> u64 {
-        self.header.data.end() + self.tail.len() as u64
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
+        self.header.data.end() + self.tail.len() as u64 + self.deferred
     }
 
     /// Adds whole records. If that fails, the file is put back as it was.
-    pub fn append(&mut self, records: &[u8], features: &Features) -> io::Result<()> {
+    pub fn append(
+        &mut self,
+        records: &[u8],
+        features: &mut Features,
+        is_last: bool,
+    ) -> io::Result<()> {
         let end = self.header.data.end();
         let mut grown = self.header.clone();
         grown.data.size += records.len() as u64;
+        // There can be an id for each thread and CPU. The file's start lists them all, and one is
+        // enough to match a name to its event, so only the last write repeats the others.
+        let brief = |event: &EventDescription| EventDescription {
+            attr: event.attr.clone(),
+            ids: event
+                .ids
+                .iter()
+                .take(if is_last { usize::MAX } else { 1 })
+                .copied()
+                .collect(),
+            name: event.name.clone(),
+        };
+        let count = |events: &[EventDescription]| events.iter().flat_map(|it| &it.ids).count();
+        let mut events: Vec<_> = features.events.iter().map(brief).collect();
+        let deferred = 8 * (count(&features.events) - count(&events)) as u64;
+        std::mem::swap(&mut features.events, &mut events);
         let tail = grown.attach_features(features);
-        // The records overwrite the features, so the header disowns those meanwhile.
+        features.events = events;
+        // The records overwrite the features, so the header lists none meanwhile.
         let bare = FileHeader {
             features: Vec::new(),
             ..self.header.clone()
@@ -146,11 +168,11 @@ impl RecordingFile {
             (&grown.encode(), 0),
         ];
         if let Err(error) = self.write_in_turn(&steps) {
-            let _ = self.file.set_len(self.len());
+            let _ = self.file.set_len(end + self.tail.len() as u64);
             let _ = self.write_in_turn(&[(&self.tail, end), (&self.header.encode(), 0)]);
             return Err(error);
         }
-        (self.header, self.tail) = (grown, tail);
+        (self.header, self.tail, self.deferred) = (grown, tail, deferred);
         Ok(())
     }
 
@@ -161,14 +183,12 @@ impl RecordingFile {
     }
 
     /// Adds the time to the file's name, as perf does, and returns the new name.
-    pub fn stamp(&mut self) -> io::Result<PathBuf> {
+    pub fn stamp(&self) -> io::Result<PathBuf> {
         let stamped = loop {
             let now = clock::since_epoch();
             let time = clock::local_time(now.as_secs(), c"%Y%m%d%H%M%S");
-            let stamped = with_suffix(
-                &self.path,
-                &format!("{time}{:02}", now.subsec_millis() / 10),
-            );
+            let suffix = format!("{time}{:02}", now.subsec_millis() / 10);
+            let stamped = with_suffix(&self.path, &suffix);
             if stamped.symlink_metadata().is_err() {
                 break stamped;
             }

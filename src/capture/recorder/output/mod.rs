@@ -1,112 +1,37 @@
-//! Where records go: a file, a series of files or a stream, perhaps compressed or held back.
+//! Decides which records go into which file, and when they are written.
 
-mod compress;
+mod destination;
 mod file;
-mod flight;
+mod overwrite;
+mod writer;
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
 use super::off_cpu::ThreadStates;
-use super::options::{Options, Switch};
+use super::options::Switch;
+use super::shared::Shared;
 use super::{Error, Notify};
 use crate::format::{
-    BuildIdEntry, Endian, EventTable, Features, Header, Note, RawRecord, Record, SampleId, Setup,
-    Writer, record_kind,
+    self, BuildIdEntry, Endian, Features, Header, Note, RawRecord, Record, SampleId, record_kind,
 };
-use compress::Compressor;
-use file::{Claim, RecordingFile};
-use flight::Flight;
+pub use destination::{Destination, Reservation};
+use file::Claim;
+use overwrite::OverwriteBuffer;
+use writer::{Block, Piece, Sink, Writer};
 
 /// With the time that records take to get here, the file is never half a second behind.
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 const WRITE_SIZE: usize = 1 << 20;
+/// With this much to write we wait for the writer, so that a slow output fills the backlog.
+const MAX_PENDING: usize = 4 << 20;
 /// What `--max-size` leaves for the last notes and build-ids.
 const CLOSING_ROOM: u64 = 1024;
-
-/// Where a recording goes.
-pub enum Destination {
-    File(PathBuf),
-    /// In pipe mode, with a name for messages.
-    Stream(Box<dyn Write + Send>, PathBuf),
-}
-
-impl Destination {
-    /// Whether a path means standard output, a FIFO or a device.
-    pub fn is_stream(path: &Path) -> bool {
-        path == Path::new("-") || path.metadata().is_ok_and(|existing| !existing.is_file())
-    }
-
-    /// Opening a FIFO waits for its reader.
-    pub fn at(path: &Path) -> Result<Self, Error> {
-        let stream = match Self::is_stream(path) {
-            false => return Ok(Self::File(path.to_owned())),
-            true if path == Path::new("-") => {
-                io::stdout().as_fd().try_clone_to_owned().map(File::from)
-            }
-            true => File::options().write(true).open(path),
-        };
-        let stream = stream.map_err(|cause| Error::create(path, cause))?;
-        Ok(Self::Stream(Box::new(stream), path.to_owned()))
-    }
-
-    /// Makes sure that we can record here, and changes nothing yet.
-    pub(super) fn reserve(self) -> Result<Reservation, Error> {
-        Ok(match self {
-            Self::File(path) => Reservation::File(
-                Claim::new(&path).map_err(|cause| Error::create(&path, cause))?,
-                path,
-            ),
-            Self::Stream(stream, name) => Reservation::Stream(stream, name),
-        })
-    }
-}
-
-pub enum Reservation {
-    File(Claim, PathBuf),
-    Stream(Box<dyn Write + Send>, PathBuf),
-}
-
-impl Reservation {
-    /// The device that the file is on.
-    pub fn disk(&self) -> Option<u64> {
-        match self {
-            Self::File(_, path) => Some(path.metadata().ok()?.dev()),
-            Self::Stream(..) => None,
-        }
-    }
-}
-
-enum Sink {
-    File(RecordingFile),
-    Stream(Box<dyn Write + Send>, u64),
-}
-
-impl Sink {
-    fn len(&self) -> u64 {
-        match self {
-            Self::File(file) => file.len(),
-            Self::Stream(_, len) => *len,
-        }
-    }
-
-    fn append(&mut self, records: &[u8], features: &Features) -> io::Result<()> {
-        match self {
-            Self::File(file) => file.append(records, features),
-            Self::Stream(stream, len) => {
-                *len += records.len() as u64;
-                stream.write_all(records).and_then(|()| stream.flush())
-            }
-        }
-    }
-}
 
 /// What has been written, in all files together.
 #[derive(Clone, Debug, Default)]
@@ -122,21 +47,17 @@ pub struct Written {
 }
 
 pub struct Output {
-    sink: Sink,
-    events: EventTable,
-    features: Features,
+    shared: Arc<Shared>,
+    writer: Writer,
+    is_stream: bool,
+    /// The build-ids that the present file has.
     listed: FxHashSet<BuildIdEntry>,
-    compressor: Option<Compressor>,
-    flight: Option<Flight>,
-    /// Records that wait for the next write, and those of them that are not to be compressed.
-    pending: Vec<u8>,
-    preamble: Vec<u8>,
+    overwrite: Option<OverwriteBuffer>,
+    pending: Block,
     last_write: Instant,
     /// When the present file began, and the finished ones, oldest first.
     begun: Instant,
-    pieces: VecDeque<PathBuf>,
-    options: Options,
-    setup: Setup,
+    finished: VecDeque<PathBuf>,
     notify: Notify,
     /// Its bytes leave out the present file.
     written: Written,
@@ -146,9 +67,7 @@ impl Output {
     pub fn begin(
         reservation: Reservation,
         features: Features,
-        cpus: usize,
-        options: &Options,
-        setup: Setup,
+        shared: Arc<Shared>,
         notify: Notify,
     ) -> Result<Self, Error> {
         let (sink, path) = match reservation {
@@ -157,91 +76,105 @@ impl Output {
             }
             Reservation::Stream(stream, name) => (Ok(Sink::Stream(stream, 0)), name),
         };
+        let (sink, options) = (
+            sink.map_err(|cause| Error::create(&path, cause))?,
+            &shared.options,
+        );
         let mut output = Self {
-            sink: sink.map_err(|cause| Error::create(&path, cause))?,
-            events: features.events.iter().cloned().collect(),
-            features,
+            is_stream: matches!(sink, Sink::Stream(..)),
+            writer: Writer::start(Piece::new(sink, features, options.compression)?)?,
             listed: FxHashSet::default(),
-            compressor: None,
-            flight: options.overwrite.map(|size| Flight::new(size * cpus)),
-            pending: Vec::new(),
-            preamble: Vec::new(),
+            overwrite: (options.overwrite).map(|size| OverwriteBuffer::new(size * shared.cpus)),
+            pending: Block::default(),
             last_write: Instant::now(),
             begun: Instant::now(),
-            pieces: VecDeque::new(),
-            options: options.clone(),
-            setup,
+            finished: VecDeque::new(),
+            shared,
             notify,
-            written: Written {
-                path,
-                ..Written::default()
-            },
+            written: Written::default(),
         };
+        output.written.path = path;
         output.begin_piece().map_err(|cause| output.error(cause))?;
         Ok(output)
     }
 
     pub fn error(&self, cause: io::Error) -> Error {
-        Error::Write {
-            path: self.written.path.clone(),
-            cause,
-        }
+        let path = self.written.path.clone();
+        Error::Write { path, cause }
     }
 
     fn begin_piece(&mut self) -> io::Result<()> {
-        self.compressor = self.options.compression.map(Compressor::new).transpose()?;
-        self.features.compression = self.compressor.as_ref().map(Compressor::feature);
-        self.features.sample_times = None;
-        self.features.build_ids.clear();
+        (self.pending.sample_times, self.begun) = (None, Instant::now());
         self.listed.clear();
-        self.begun = Instant::now();
-        if let Sink::Stream(..) = self.sink {
-            let header = &mut Writer::native(&mut self.preamble);
+        let (sources, start) = (&self.shared.sources, &mut self.pending.before);
+        if self.is_stream {
+            let (features, header) = (
+                &self.writer.wait()?.features,
+                &mut format::Writer::native(start),
+            );
             let too_large = "a pipe has room for the ids of only 8,000 threads times CPUs, and :S needs each; record to a file";
-            Header::encode_pipe(&self.events, &self.features, header)
+            Header::encode_pipe(&sources.recorded, features, header)
                 .map_err(|_| io::Error::other(too_large))?;
         }
-        put(&Record::Note(Note::Begin), &mut self.preamble);
-        put(&Record::Note(Note::Setup(self.setup)), &mut self.preamble);
-        if self.options.off_cpu {
-            put(&Record::Note(Note::OffCpu), &mut self.preamble);
+        put_note(Note::Begin, start);
+        put_note(Note::Setup(sources.setup), start);
+        if self.shared.options.off_cpu {
+            put_note(Note::OffCpu, start);
         }
-        self.write(None)
+        self.flush()
     }
 
     /// Adds an object to the build-id table.
     pub fn list(&mut self, entry: BuildIdEntry) {
-        if self.listed.insert(entry.clone()) {
-            match self.sink {
-                Sink::File(_) => self.features.build_ids.push(entry),
-                Sink::Stream(..) => put(&Record::BuildId(entry), &mut self.preamble),
-            }
+        match self.listed.insert(entry.clone()) {
+            true if self.is_stream => put(&Record::BuildId(entry), &mut self.pending.before),
+            true => self.pending.build_ids.push(entry),
+            false => {}
         }
+    }
+
+    /// A stream may repeat a build-id, so an endless one need not remember them all.
+    pub fn forget_streamed_build_ids(&mut self) {
+        self.listed.retain(|_| !self.is_stream);
     }
 
     /// Takes whole records, in order of time.
     pub fn push(&mut self, records: &[u8]) -> io::Result<()> {
-        match &mut self.flight {
-            Some(flight) => flight.push(records),
+        match &mut self.overwrite {
+            Some(overwrite) => overwrite.push(records),
             None => self.queue(records)?,
         }
-        let is_due =
-            self.pending.len() >= WRITE_SIZE || self.last_write.elapsed() >= WRITE_INTERVAL;
-        match is_due && !self.pending.is_empty() {
-            true => self.write(Some(Record::FinishedRound)),
-            false => Ok(()),
+        let len = self.pending.records.len();
+        let is_due = len >= WRITE_SIZE || len > 0 && self.last_write.elapsed() >= WRITE_INTERVAL;
+        if self.writer.is_idle()? && is_due || len >= MAX_PENDING {
+            put(&Record::FinishedRound, &mut self.pending.after);
+            self.last_write = Instant::now();
+            self.writer.write(&mut self.pending)?;
         }
+        Ok(())
+    }
+
+    /// Writes what is pending, and waits for that, so that the writer's `len` is exact.
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.write(&mut self.pending)?;
+        self.writer.wait().map(drop)
+    }
+
+    /// The bytes that are not in the file yet, before compression.
+    fn unwritten(&self) -> u64 {
+        self.writer.in_flight + self.pending.records.len() as u64
     }
 
     /// Queues as many records as the limit on size allows.
     fn queue(&mut self, mut records: &[u8]) -> io::Result<()> {
         while !records.is_empty() && !self.written.is_full {
-            let taken =
-                self.written.bytes + self.sink.len() + self.pending.len() as u64 + CLOSING_ROOM;
+            let taken = self.written.bytes + self.writer.len + self.unwritten() + CLOSING_ROOM;
             let room = self
+                .shared
                 .options
                 .max_size
-                .map_or(u64::MAX, |max| max.saturating_sub(taken));
+                .unwrap_or(u64::MAX)
+                .saturating_sub(taken);
             let mut len = 0;
             for record in RawRecord::all(records, Endian::NATIVE) {
                 if (len + record.bytes.len()) as u64 > room {
@@ -250,47 +183,27 @@ impl Output {
                 len += record.bytes.len();
                 self.count(record);
             }
-            self.pending.extend_from_slice(&records[..len]);
+            self.pending.records.extend_from_slice(&records[..len]);
             records = &records[len..];
             if !records.is_empty() {
                 // Compression may make more room.
-                self.written.is_full = self.pending.is_empty();
-                self.write(None)?;
+                self.written.is_full = self.unwritten() == 0;
+                self.flush()?;
             }
         }
         Ok(())
     }
 
     fn count(&mut self, record: RawRecord) -> Option<()> {
-        let event =
-            (record.kind == record_kind::SAMPLE).then(|| self.events.event_of(record))??;
-        let time = SampleId::peek_sample(record, &self.events[event].attr)
-            .ok()?
-            .time;
-        for times in [&mut self.features.sample_times, &mut self.written.times] {
-            let (first, last) = times.unwrap_or((time, time));
-            *times = Some((first.min(time), last.max(time)));
+        let events = &self.shared.sources.recorded;
+        let event = (record.kind == record_kind::SAMPLE).then(|| events.event_of(record))??;
+        let id = SampleId::peek_sample(record, &events[event].attr).ok()?;
+        for times in [&mut self.pending.sample_times, &mut self.written.times] {
+            let (first, last) = times.unwrap_or((id.time, id.time));
+            *times = Some((first.min(id.time), last.max(id.time)));
         }
         self.written.samples += 1;
         Some(())
-    }
-
-    fn write(&mut self, closing: Option<Record>) -> io::Result<()> {
-        let mut records = std::mem::take(&mut self.preamble);
-        match &mut self.compressor {
-            Some(compressor) => {
-                compressor.pack(&self.pending, &mut records)?;
-                self.features.compression = Some(compressor.feature());
-            }
-            None => records.extend_from_slice(&self.pending),
-        }
-        closing.inspect(|closing| put(closing, &mut records));
-        self.pending.clear();
-        self.last_write = Instant::now();
-        let outcome = self.sink.append(&records, &self.features);
-        records.clear();
-        self.preamble = records;
-        outcome
     }
 
     pub fn is_full(&self) -> bool {
@@ -298,27 +211,20 @@ impl Output {
     }
 
     pub fn is_due_to_switch(&self) -> bool {
-        let Switch { size, interval, .. } = self.options.switch.unwrap_or_default();
-        let has_samples = self.features.sample_times.is_some();
-        size.is_some_and(|size| {
-            has_samples && self.sink.len() + self.pending.len() as u64 / self.ratio() >= size
-        }) || interval.is_some_and(|interval| self.begun.elapsed() >= interval)
+        let Switch { size, interval, .. } = self.shared.options.switch.unwrap_or_default();
+        let len = self.writer.len + self.unwritten() / self.writer.ratio;
+        size.is_some_and(|size| self.pending.sample_times.is_some() && len >= size)
+            || interval.is_some_and(|interval| self.begun.elapsed() >= interval)
     }
 
-    fn ratio(&self) -> u64 {
-        self.features
-            .compression
-            .map_or(1, |compression| compression.ratio.max(1).into())
-    }
-
-    /// Whether the flight recorder should now be given the state with which to forget older records.
+    /// Whether `--overwrite` could drop its oldest records, given a snapshot for [`Self::forget`].
     pub fn is_due_to_forget(&self) -> bool {
-        self.flight.as_ref().is_some_and(Flight::is_due_to_forget)
+        (self.overwrite.as_ref()).is_some_and(OverwriteBuffer::is_due_to_forget)
     }
 
     pub fn forget(&mut self, state: Vec<u8>) {
-        if let Some(flight) = &mut self.flight {
-            flight.forget(state);
+        if let Some(overwrite) = &mut self.overwrite {
+            overwrite.forget(state);
         }
     }
 
@@ -334,62 +240,73 @@ impl Output {
 
     /// Whether the output ends with every sample that was taken since the start.
     pub fn is_whole(&self) -> bool {
-        self.flight.is_none() && self.is_first_file() && !self.written.is_full
+        self.overwrite.is_none() && self.is_first_file() && !self.written.is_full
     }
 
     /// Ends the present file with `closing` records, and goes on in a new one.
     pub fn switch(&mut self, closing: &[u8]) -> io::Result<()> {
         self.end_piece(closing)?;
-        if let Sink::File(file) = &self.sink {
-            let path = file.path().to_owned();
-            let piece = self.stamp()?;
-            (self.notify)(format!("[ reperf record: Dump {} ]", piece.display()));
-            self.written.bytes += self.sink.len();
-            self.sink = Sink::File(Claim::new(&path)?.commit(&self.events)?);
-            self.begin_piece()?;
-        }
-        Ok(())
+        let Some((path, stamped)) = self.stamp()? else {
+            return Ok(());
+        };
+        (self.notify)(format!("[ reperf record: Dump {} ]", stamped.display()));
+        self.written.bytes += self.writer.len;
+        let piece = self.writer.wait()?;
+        let mut features = std::mem::take(&mut piece.features);
+        features.build_ids.clear();
+        let sink = Sink::File(Claim::new(&path)?.commit(&features.events)?);
+        *piece = Piece::new(sink, features, self.shared.options.compression)?;
+        self.begin_piece()
     }
 
     fn end_piece(&mut self, closing: &[u8]) -> io::Result<()> {
-        if let Some(flight) = &mut self.flight {
-            let threads = || ThreadStates::new(self.events.clone(), None);
-            let records = flight.take(self.options.off_cpu.then(threads));
+        if let Some(overwrite) = &mut self.overwrite {
+            let threads = || ThreadStates::new(self.shared.sources.recorded.clone(), None);
+            let records = overwrite.take(self.shared.options.off_cpu.then(threads));
             self.queue(&records)?;
         }
-        self.pending.extend_from_slice(closing);
-        self.write(Some(Record::Note(Note::End)))
+        self.pending.records.extend_from_slice(closing);
+        put_note(Note::End, &mut self.pending.after);
+        self.pending.is_last = true;
+        self.flush()
     }
 
-    fn stamp(&mut self) -> io::Result<PathBuf> {
-        let Sink::File(file) = &mut self.sink else {
-            return Ok(self.written.path.clone());
+    /// Adds the time to the name of a finished file. Returns its old name and its new one.
+    fn stamp(&mut self) -> io::Result<Option<(PathBuf, PathBuf)>> {
+        let Sink::File(file) = &self.writer.wait()?.sink else {
+            return Ok(None);
         };
-        let piece = file.stamp()?;
-        if let Some(max_files) = self.options.switch.and_then(|switch| switch.max_files) {
-            self.pieces.push_back(piece.clone());
-            while let Some(oldest) = (self.pieces.len() > max_files)
-                .then(|| self.pieces.pop_front())
-                .flatten()
+        let stamped = file.stamp()?;
+        if let Some(max_files) = self.shared.options.switch.and_then(|it| it.max_files) {
+            self.finished.push_back(stamped.clone());
+            for oldest in self
+                .finished
+                .drain(..self.finished.len().saturating_sub(max_files))
             {
-                // Whoever collects the pieces may have taken it already.
+                // Whoever collects the files may have taken it already.
                 let _ = std::fs::remove_file(oldest);
             }
         }
-        Ok(piece)
+        Ok(Some((file.path.clone(), stamped)))
     }
 
     pub fn finish(&mut self, closing: &[u8]) -> io::Result<Written> {
         self.end_piece(closing)?;
-        if self.options.switch.is_some() {
-            self.written.path = self.stamp()?;
+        if self.shared.options.switch.is_some()
+            && let Some((_, stamped)) = self.stamp()?
+        {
+            self.written.path = stamped;
         }
-        self.written.bytes += self.sink.len();
+        self.written.bytes += self.writer.len;
         Ok(self.written.clone())
     }
 }
 
 /// Appends one of perf's own records, none of which comes near the limit on size.
 pub fn put(record: &Record, bytes: &mut Vec<u8>) {
-    let _ = record.encode_bare(&mut Writer::native(bytes));
+    let _ = record.encode_bare(&mut format::Writer::native(bytes));
+}
+
+pub fn put_note(note: Note, bytes: &mut Vec<u8>) {
+    put(&Record::Note(note), bytes);
 }

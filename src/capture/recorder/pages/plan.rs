@@ -16,7 +16,8 @@ pub const MAX_RANGES: usize = 6;
 /// A plan is its region's number, and then ranges of these words.
 pub const START: usize = 0;
 pub const END: usize = 1;
-/// A slot, or zero, and what it holds for as long as the plan is likely to be right.
+/// The address of a return address on the stack, or zero, and its value. If that has changed, the
+/// plan is stale.
 pub const SLOT: usize = 2;
 pub const RETURN_ADDRESS: usize = 3;
 pub const RANGE_WORDS: usize = 4;
@@ -48,7 +49,7 @@ pub fn learn(plans: &SharedArray, sp: u64, extents: &[Extent], copied: Option<u6
     }
     let region = sp >> REGION_BITS;
     let words = [region].into_iter().chain(ranges.into_iter().flatten());
-    for (place, word) in plans.element(region as usize % COUNT).iter().zip(words) {
-        place.store(word, Relaxed);
+    for (cell, word) in plans.element(region as usize % COUNT).iter().zip(words) {
+        cell.store(word, Relaxed);
     }
 }

@@ -26,15 +26,15 @@ use crate::sys::clock;
 use crate::sys::ring::{self, Ring};
 use plan::Plan;
 
-/// An event's place in [`Sources::layouts`], and an instance's place in that event.
+/// An event's index in [`Sources::layouts`], and an instance's index in that event.
 type InstanceId = (usize, usize);
 
 /// One ring, with the events that feed it.
-pub struct Tap {
+pub struct RingReader {
     pub ring: Ring,
     pub cpu: u32,
     pub is_side_band: bool,
-    /// Any of them signals data. One whose tasks have exited signals that forever, and is dropped.
+    /// Polling any of these events finds data. One whose tasks have exited hangs up, and is dropped.
     pub wakers: Vec<InstanceId>,
     pub pages: Option<PageInbox>,
 }
@@ -65,7 +65,7 @@ impl Sources {
         selection: Selection,
         target: &Target,
         options: &Options,
-    ) -> Result<(Self, Vec<Tap>), Error> {
+    ) -> Result<(Self, Vec<RingReader>), Error> {
         let mut plan = Plan::new(selection, target, options)?;
         let cpus = match &plan.tracking {
             Tracking::Apart(tracked) => tracked.cpus.len(),
@@ -87,15 +87,15 @@ impl Sources {
             };
             sources.check_room(sizes, options)?;
             match sources.map_rings(sizes) {
-                Ok(mut taps) => {
-                    sources.setup.reach = sources.capture_pages(&mut taps, sizes);
+                Ok(mut readers) => {
+                    sources.setup.reach = sources.capture_pages(&mut readers, sizes);
                     sources.setup.is_at_locked_limit =
                         sizes.samples < wanted.samples || sizes.is_at_limit(cpus);
                     if options.ring_size.is_some_and(|asked| asked > sizes.samples) {
                         let size = sizes.samples >> 10;
                         sources.notices.push(format!("The rings hold {size} KiB, less than -m asks; 'ulimit -l' and kernel.perf_event_mlock_kb allow no more"));
                     }
-                    return Ok((sources, taps));
+                    return Ok((sources, readers));
                 }
                 Err(cause) if ring::is_too_large(&cause) => {
                     sizes = sizes.smaller().ok_or(Error::LockedMemory)?
@@ -106,12 +106,8 @@ impl Sources {
     }
 
     fn check_room(&self, sizes: RingSizes, options: &Options) -> Result<(), Error> {
-        let largest = self
-            .layouts
-            .iter()
-            .map(|event| attrs::sample_size(&event.attr))
-            .max();
-        match largest.unwrap_or(0) {
+        let sample_sizes = self.layouts.iter().map(|it| attrs::sample_size(&it.attr));
+        match sample_sizes.max().unwrap_or(0) {
             size if size < sizes.samples => Ok(()),
             size if options.ring_size == Some(sizes.samples) => Err(Error::Misuse(format!(
                 "a ring of {} KiB is smaller than one sample, which takes up to {size} bytes; raise -m, or use --call-graph fp",
@@ -121,24 +117,18 @@ impl Sources {
         }
     }
 
-    fn map_rings(&mut self, sizes: RingSizes) -> io::Result<Vec<Tap>> {
+    fn map_rings(&mut self, sizes: RingSizes) -> io::Result<Vec<RingReader>> {
         let mut feeders = BTreeMap::<(bool, u32), Vec<InstanceId>>::new();
         for (event, open) in self.events().enumerate() {
             let is_side_band = event >= self.sampled.events.len();
             for (index, instance) in open.instances.iter().enumerate() {
-                feeders
-                    .entry((is_side_band, instance.cpu.unwrap_or(0)))
-                    .or_default()
-                    .push((event, index));
+                let ring = (is_side_band, instance.cpu.unwrap_or(0));
+                feeders.entry(ring).or_default().push((event, index));
             }
         }
-        self.fed_rings = AtomicUsize::new(
-            feeders
-                .keys()
-                .filter(|(is_side_band, _)| !is_side_band)
-                .count(),
-        );
-        let tap = |((is_side_band, cpu), mut wakers): (_, Vec<InstanceId>)| {
+        let sample_rings = feeders.keys().filter(|(is_side_band, _)| !is_side_band);
+        self.fed_rings = AtomicUsize::new(sample_rings.count());
+        let reader = |((is_side_band, cpu), mut wakers): (_, Vec<InstanceId>)| {
             let owner = &self.instance(wakers[0]).fd;
             let size = if is_side_band {
                 sizes.side_band
@@ -151,7 +141,7 @@ impl Sources {
                 .try_for_each(|&other| self.instance(other).fd.set_output(owner))?;
             // The first threads tend to live longest.
             wakers.reverse();
-            Ok(Tap {
+            Ok(RingReader {
                 ring,
                 cpu,
                 is_side_band,
@@ -159,11 +149,11 @@ impl Sources {
                 pages: None,
             })
         };
-        feeders.into_iter().map(tap).collect()
+        feeders.into_iter().map(reader).collect()
     }
 
     /// Has the pages of stacks that their samples lack captured too, if that can be done.
-    fn capture_pages(&mut self, taps: &mut [Tap], sizes: RingSizes) -> Reach {
+    fn capture_pages(&mut self, readers: &mut [RingReader], sizes: RingSizes) -> Reach {
         if self.keeps_stacks() {
             return Reach::KeptStacks;
         }
@@ -176,14 +166,24 @@ impl Sources {
             return Reach::Tracepoints;
         }
         // It takes a descriptor for each CPU, and the last few are needed for other things.
-        if self.spare_descriptors() < 2 * taps.len() + 32 {
+        if self.spare_descriptors() < 2 * readers.len() + 32 {
             return Reach::NeedsDescriptors;
         }
-        let mut taps: Vec<_> = taps.iter_mut().filter(|tap| !tap.is_side_band).collect();
-        let ring = |tap: &&mut Tap| (tap.cpu, &self.instance(tap.wakers[0]).fd, sizes.samples);
-        match PageCapture::attach(&events, &Vec::from_iter(taps.iter().map(ring))) {
+        let mut readers: Vec<_> = readers
+            .iter_mut()
+            .filter(|reader| !reader.is_side_band)
+            .collect();
+        let ring = |reader: &&mut RingReader| {
+            (
+                reader.cpu,
+                &self.instance(reader.wakers[0]).fd,
+                sizes.samples,
+            )
+        };
+        match PageCapture::attach(&events, &Vec::from_iter(readers.iter().map(ring))) {
             Ok((capture, inboxes)) => {
-                (taps.iter_mut().zip(inboxes)).for_each(|(tap, inbox)| tap.pages = Some(inbox));
+                (readers.iter_mut().zip(inboxes))
+                    .for_each(|(reader, inbox)| reader.pages = Some(inbox));
                 self.pages = Some(capture);
                 Reach::Pages
             }
@@ -210,11 +210,11 @@ impl Sources {
         &open.instances[index]
     }
 
-    /// Drops a tap's waker, whose tasks have exited. Returns whether no sampled task is left.
-    pub fn retire_waker(&self, tap: &mut Tap) -> bool {
-        tap.wakers.pop();
-        tap.wakers.is_empty()
-            && !tap.is_side_band
+    /// Drops a reader's waker, whose tasks have exited. Returns whether no sampled task is left.
+    pub fn retire_waker(&self, reader: &mut RingReader) -> bool {
+        reader.wakers.pop();
+        reader.wakers.is_empty()
+            && !reader.is_side_band
             && self.fed_rings.fetch_sub(1, Ordering::SeqCst) == 1
     }
 
@@ -278,11 +278,7 @@ impl Sources {
     pub fn lost(&self) -> Vec<u64> {
         let lost = |open: &OpenEvent| open.read().map_or(0, |reading| reading.lost);
         let tracker = self.tracking.events.iter().map(lost).sum();
-        self.sampled
-            .events
-            .iter()
-            .map(lost)
-            .chain([tracker])
-            .collect()
+        let sampled = self.sampled.events.iter().map(lost);
+        sampled.chain([tracker]).collect()
     }
 }

@@ -111,12 +111,8 @@ impl<'a> Plan<'a> {
     pub fn open(&self, sizes: RingSizes) -> Result<Sources, Error> {
         let (mut selection, mut notices) = (self.selection.clone(), self.notices.clone());
         for event in &mut selection.events {
-            attrs::fit_to_ring(
-                &mut event.attr,
-                sizes.samples,
-                sizes.samples / WAKE_FRACTION,
-                self.clock,
-            );
+            let watermark = sizes.samples / WAKE_FRACTION;
+            attrs::fit_to_ring(&mut event.attr, sizes.samples, watermark, self.clock);
             notices.extend(attrs::slow_to_ring(event, sizes.samples, self.options));
         }
         notices.dedup();
@@ -124,10 +120,8 @@ impl<'a> Plan<'a> {
 
         let mut tracker = attrs::tracker(self.options);
         attrs::fit_to_ring(&mut tracker.attr, sizes.side_band, 1, self.clock);
-        tracker.attr.set(
-            Flag::EnableOnExec,
-            matches!(self.target.tasks, Tasks::Child(_)),
-        );
+        let is_command = matches!(self.target.tasks, Tasks::Child(_));
+        tracker.attr.set(Flag::EnableOnExec, is_command);
         let has_cgroups = sampled.events[0].event.attr.samples(sample_bit::CGROUP);
         tracker.attr.set(Flag::Cgroup, has_cgroups);
         let mut selection = Selection::default();
@@ -137,12 +131,8 @@ impl<'a> Plan<'a> {
             Tracking::Joined => Opened::default(),
         };
 
-        let layouts: EventTable = sampled
-            .events
-            .iter()
-            .chain(&tracking.events)
-            .map(describe)
-            .collect();
+        let all = sampled.events.iter().chain(&tracking.events);
+        let layouts: EventTable = all.map(describe).collect();
         let listed = sampled.events.len() - (self.selection.events.len() - self.recorded);
         let copies = layouts.iter().map(|event| event.attr.sample_stack_user);
         Ok(Sources {
@@ -166,26 +156,18 @@ impl<'a> Plan<'a> {
 
     fn recorded_events(&self, layouts: &EventTable, listed: usize) -> EventTable {
         let mut events = layouts[..listed].to_vec();
-        let has_raw = events
-            .iter()
-            .any(|event| event.attr.samples(sample_bit::RAW));
+        let any_samples = |bit| events.iter().any(|event| event.attr.samples(bit));
+        let (has_raw, reads_values) = (any_samples(sample_bit::RAW), any_samples(sample_bit::READ));
         let by_cpu = self.target.tasks == Tasks::All || !self.target.is_on_all_cpus();
-        let reads_values = events
-            .iter()
-            .any(|event| event.attr.samples(sample_bit::READ));
         let mut optional = self.options.sample_fields;
-        optional |= if listed > 1 {
-            sample_bit::IDENTIFIER
-        } else {
-            0
-        };
+        if listed > 1 {
+            optional |= sample_bit::IDENTIFIER;
+        }
         // samply cannot read a switch record that lacks its CPU.
         let has_switches = self.options.switch_events || self.options.off_cpu;
-        optional |= if by_cpu || has_raw || has_switches {
-            sample_bit::CPU
-        } else {
-            0
-        };
+        if by_cpu || has_raw || has_switches {
+            optional |= sample_bit::CPU;
+        }
         for event in &mut events {
             event.attr = attrs::recorded(&event.attr, optional, self.options);
             // A pipe has room for few ids. Only the values that samples read need each one's own.

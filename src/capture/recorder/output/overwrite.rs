@@ -1,4 +1,4 @@
-//! The flight recorder's memory: the newest records, and the state that makes sense of them.
+//! The memory of `--overwrite`: the newest records, and the tasks and mappings that they need.
 //!
 //! It sits after unwinding, not in the kernel's rings, which would hold only a few stack copies
 //! and would overwrite the mappings that the surviving samples need.
@@ -13,14 +13,14 @@ struct Generation {
     records: Vec<u8>,
 }
 
-pub struct Flight {
+pub struct OverwriteBuffer {
     /// How many bytes of samples to keep.
     capacity: usize,
     older: Option<Generation>,
     newer: Generation,
 }
 
-impl Flight {
+impl OverwriteBuffer {
     pub fn new(capacity: usize) -> Self {
         Self {
             capacity,
@@ -38,6 +38,7 @@ impl Flight {
         self.newer.records.len() >= 2 * self.capacity.max(self.newer.state.len())
     }
 
+    /// Drops the older generation, and begins a new one from a snapshot of the `state`.
     pub fn forget(&mut self, state: Vec<u8>) {
         let records = Vec::new();
         self.older = Some(std::mem::replace(
@@ -46,8 +47,8 @@ impl Flight {
         ));
     }
 
-    /// Empties the memory into records that stand alone. With `threads`, which knows of none yet,
-    /// the waits that began among the records that are too old go on from where those end.
+    /// Empties the buffer into records that can be read on their own. `threads`, which starts
+    /// empty, is used to restate the waits that began among the dropped records.
     pub fn take(&mut self, mut threads: Option<ThreadStates>) -> Vec<u8> {
         let newer = std::mem::take(&mut self.newer);
         let parts = match self.older.take() {
@@ -67,7 +68,7 @@ impl Flight {
             if let Some(threads) = &mut threads {
                 threads.observe(record);
             }
-            if !is_passing(record) {
+            if !is_droppable(record) {
                 kept.extend_from_slice(record.bytes);
             }
         }
@@ -80,7 +81,7 @@ impl Flight {
 }
 
 /// Whether later records make sense without this one, given what each thread is doing.
-fn is_passing(record: RawRecord) -> bool {
+fn is_droppable(record: RawRecord) -> bool {
     use record_kind::{LOST, SAMPLE, SWITCH, SWITCH_CPU_WIDE, THROTTLE, UNTHROTTLE};
     matches!(
         record.kind,

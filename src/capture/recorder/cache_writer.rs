@@ -1,4 +1,4 @@
-//! Copies what was hit into the cache, on a thread of its own.
+//! Hashes the files that were hit and copies them into the cache, on a thread of its own.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -8,65 +8,61 @@ use std::thread::JoinHandle;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rustc_hash::FxHashSet;
 
-use super::files::{Held, Place};
+use super::files::{HeldFile, MappedFile};
 use super::shared::Shared;
 use super::threads;
-use crate::base::{Identity, Name, ObjectKey, ObjectKind};
+use crate::base::{BuildId, Identity, Name, ObjectKey, ObjectKind};
 use crate::binary::{Cache, CacheError, EntryKind};
-use crate::format::Note;
 
-/// Each may hold a descriptor or two.
+/// The most jobs that wait. Each may hold a descriptor or two.
 const QUEUE: usize = 64;
-/// A file that has been forgotten is found in the cache, and not copied again.
-const MOST_REMEMBERED: usize = 4096;
-
 /// The room that copies leave on a disk that the recording is on too. It covers kallsyms.
 const RESERVE: u64 = 32 << 20;
 
-struct Keepsake {
+/// A provisional id, and the hash of the file that it was given to.
+type Hashed = (BuildId, BuildId);
+
+struct CacheJob {
     key: ObjectKey,
     identity: Identity,
     /// For a mapped file, unless it could not be opened.
-    held: Option<Arc<Held>>,
+    held: Option<Arc<HeldFile>>,
 }
 
-pub struct Keeper {
+pub struct CacheWriter {
     shared: Arc<Shared>,
     /// `None` once it has finished.
-    worker: Option<(Sender<Keepsake>, JoinHandle<Vec<String>>)>,
+    worker: Option<(Sender<CacheJob>, JoinHandle<Vec<String>>)>,
     kept: FxHashSet<Identity>,
-    /// One answer for each file with a stand-in identity, and how many are still to come.
-    hashes: Receiver<Option<Note>>,
+    /// One answer for each file with a provisional id, and how many are still to come.
+    hashes: Receiver<Option<Hashed>>,
     awaited_hashes: usize,
 }
 
-impl Keeper {
+impl CacheWriter {
     pub fn start(shared: Arc<Shared>) -> io::Result<Self> {
-        let (keepsakes, to_keep) = bounded(QUEUE);
+        let (jobs, to_keep) = bounded(QUEUE);
         let (hashed, hashes) = unbounded();
         let its_share = shared.clone();
-        let thread = threads::spawn("keep", move || work(&its_share, to_keep, hashed))?;
+        let thread = threads::spawn("cache", move || work(&its_share, to_keep, hashed))?;
         Ok(Self {
             shared,
-            worker: Some((keepsakes, thread)),
+            worker: Some((jobs, thread)),
             kept: FxHashSet::default(),
             hashes,
             awaited_hashes: 0,
         })
     }
 
-    /// Keeps an object, unless it has been kept already.
-    pub fn keep(&mut self, key: &ObjectKey, identity: Identity, place: &Place) {
-        if self.kept.len() == MOST_REMEMBERED {
-            self.kept.clear();
-        }
-        if let Some((keepsakes, _)) = self.worker.as_ref().filter(|_| self.kept.insert(identity)) {
+    /// Queues an object for the cache, unless it has been queued already.
+    pub fn keep(&mut self, key: &ObjectKey, identity: Identity, mapped: &MappedFile) {
+        if let Some((jobs, _)) = self.worker.as_ref().filter(|_| self.kept.insert(identity)) {
             let is_file = matches!(key.kind, ObjectKind::File { .. });
-            let held = is_file
-                .then(|| self.shared.files.get(identity, place))
-                .flatten();
-            self.awaited_hashes += usize::from(held.as_ref().is_some_and(|held| held.has_stand_in));
-            let _ = keepsakes.send(Keepsake {
+            let held = is_file.then(|| self.shared.files.get(identity, mapped));
+            let held = held.flatten();
+            self.awaited_hashes +=
+                usize::from(held.as_ref().is_some_and(|held| held.has_provisional_id));
+            let _ = jobs.send(CacheJob {
                 key: key.clone(),
                 identity,
                 held,
@@ -74,8 +70,13 @@ impl Keeper {
         }
     }
 
-    /// The notes on files that have been hashed since the last call; with `wait`, on all that will be.
-    pub fn hashes(&mut self, wait: bool) -> Vec<Note> {
+    /// Forgets the objects that are no longer `mapped`. One that comes back is found in the cache.
+    pub fn retain(&mut self, mapped: &FxHashSet<Identity>) {
+        self.kept.retain(|identity| mapped.contains(identity));
+    }
+
+    /// The files that have been hashed since the last call; with `wait`, all that are queued too.
+    pub fn hashes(&mut self, wait: bool) -> Vec<Hashed> {
         let count = if wait {
             self.awaited_hashes
         } else {
@@ -92,35 +93,26 @@ impl Keeper {
     }
 }
 
-fn work(
-    shared: &Shared,
-    keepsakes: Receiver<Keepsake>,
-    hashed: Sender<Option<Note>>,
-) -> Vec<String> {
+fn work(shared: &Shared, jobs: Receiver<CacheJob>, hashed: Sender<Option<Hashed>>) -> Vec<String> {
     let mut cache_fault = None;
     // The first file that was missed, and how many more were.
     let mut missed: Option<(Name, u64)> = None;
-    for mut keepsake in keepsakes {
-        if let Some(held) = keepsake.held.as_ref().filter(|held| held.has_stand_in) {
-            let (stand_in, cache) = (
-                keepsake.identity.provisional_id(),
-                shared.files.store().cache(),
-            );
-            let remembered = cache.digest_of(keepsake.identity).map(|digest| digest.0);
+    for mut job in jobs {
+        if let Some(held) = job.held.as_ref().filter(|held| held.has_provisional_id) {
+            let (provisional_id, cache) =
+                (job.identity.provisional_id(), shared.files.store().cache());
+            let remembered = cache.digest_of(job.identity).map(|digest| digest.0);
             let hash = remembered.or_else(|| held.hash());
-            let _ = hashed.send(hash.map(|hash| Note::Hashed {
-                provisional_id: stand_in,
-                hash,
-            }));
+            let _ = hashed.send(hash.map(|hash| (provisional_id, hash)));
             match hash {
-                Some(hash) => keepsake.identity = keepsake.identity.with_hash(hash),
-                None => keepsake.held = None,
+                Some(hash) => job.identity = job.identity.with_hash(hash),
+                None => job.held = None,
             }
         }
-        match copy(shared, &keepsake) {
+        match copy(shared, &job) {
             Err(CacheError::Changed(_)) => match &mut missed {
                 Some((_, more)) => *more += 1,
-                None => missed = Some((keepsake.key.path, 0)),
+                None => missed = Some((job.key.path, 0)),
             },
             Err(error) => cache_fault = cache_fault.or(Some(error)),
             Ok(()) => {}
@@ -148,36 +140,29 @@ fn describe(error: &CacheError) -> String {
     }
 }
 
-fn copy(shared: &Shared, keepsake: &Keepsake) -> Result<(), CacheError> {
+fn copy(shared: &Shared, job: &CacheJob) -> Result<(), CacheError> {
     let Some(cache) = shared.cache() else {
         return Ok(());
     };
-    let (identity, path) = (keepsake.identity, &keepsake.key.path);
-    let size = keepsake.held.as_ref().map_or(0, |held| held.size());
-    let is_kept = || {
-        [EntryKind::Elf, EntryKind::Vdso, EntryKind::Kallsyms]
-            .iter()
-            .any(|&kind| cache.has(identity, kind))
-    };
-    if shared
-        .disk
-        .and_then(|disk| room_on(disk, cache))
-        .is_some_and(|room| room < size + RESERVE)
-        && !is_kept()
-    {
+    let (identity, path) = (job.identity, &job.key.path);
+    let size = job.held.as_ref().map_or(0, |held| held.size());
+    let kinds = [EntryKind::Elf, EntryKind::Vdso, EntryKind::Kallsyms];
+    let is_kept = || kinds.iter().any(|&kind| cache.has(identity, kind));
+    let room = shared.disk.and_then(|disk| room_on(disk, cache));
+    if room.is_some_and(|room| room < size + RESERVE) && !is_kept() {
         let cause = io::Error::other("its disk's last room is left to the recording");
         return Err(CacheError::Io {
             dir: cache.dir().to_owned(),
             cause,
         });
     }
-    match (&keepsake.key.kind, &keepsake.held) {
+    match (&job.key.kind, &job.held) {
         (ObjectKind::Kernel { .. }, _) => cache.add_kernel(identity.id()),
         (ObjectKind::Module { .. }, _) => cache.add_module(&path.text(), identity.id()),
         (ObjectKind::Vdso, _) => shared
             .files
             .vdso()
-            .map_or(Ok(()), |(vdso, _)| cache.add_vdso(vdso)),
+            .map_or(Ok(()), |it| cache.add_vdso(&it.0)),
         (_, Some(held)) => {
             cache.add_file(path.as_path(), identity, EntryKind::Elf, held.contents())
         }

@@ -4,16 +4,14 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use rustc_hash::FxHashSet;
 
 use super::batch::Batch;
 use super::command_lines::CommandLineReader;
-
-use super::files::{self, Place};
-
+use super::files::MappedFile;
 use super::shared::Shared;
 use super::{synthesize, threads};
 use crate::base::{CpuMode, Identity};
@@ -21,46 +19,51 @@ use crate::format::{FileId, Mmap, Record, SampleId, is_jitdump};
 use crate::sys::priority::favor_this_thread;
 use crate::sys::{clock, procfs};
 
-/// How often lost side-band is made up for.
-const ROUND: Duration = Duration::from_millis(500);
+/// Exits can be lost or overtake their forks, so ended processes are dropped after this many more.
+const PROCESS_GROWTH: usize = 4096;
+/// How often /proc is read to make up for missing side-band.
+const RESCAN_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The way to the sequencer, which leads past the scout when that would only cost a wake-up.
+/// The way to the sequencer, which leads past the mmap watcher when that would only cost a wake-up.
 #[derive(Clone)]
 pub struct Route {
-    to_scout: Sender<Batch>,
+    to_watcher: Sender<Batch>,
     onward: Sender<Batch>,
-    /// The batches that the scout has not passed on yet, which none may overtake.
-    with_scout: Arc<AtomicUsize>,
+    /// The batches that the mmap watcher has not passed on yet, which none may overtake.
+    at_watcher: Arc<AtomicUsize>,
 }
 
 impl Route {
     /// Returns whether anyone still listens.
-    pub fn send(&self, batch: Batch, is_for_scout: bool) -> bool {
-        if !is_for_scout && self.with_scout.load(Ordering::SeqCst) == 0 {
+    pub fn send(&self, batch: Batch, is_for_watcher: bool) -> bool {
+        if !is_for_watcher && self.at_watcher.load(Ordering::SeqCst) == 0 {
             return self.onward.send(batch).is_ok();
         }
-        self.with_scout.fetch_add(1, Ordering::SeqCst);
-        self.to_scout.send(batch).is_ok()
+        self.at_watcher.fetch_add(1, Ordering::SeqCst);
+        self.to_watcher.send(batch).is_ok()
     }
 }
 
-pub struct Scout {
+pub struct MmapWatcher {
     shared: Arc<Shared>,
     command_lines: Option<CommandLineReader>,
     /// The processes that we have heard of and not seen exit.
     processes: FxHashSet<u32>,
+    /// How many were left when they were last pruned.
+    pruned_to: usize,
     /// Their mappings at the last look, if events do not report all: each with its inode.
     listed_maps: FxHashSet<(u32, std::ops::Range<u64>, u64)>,
     has_missed_side_band: bool,
     next_description: Instant,
 }
 
-impl Scout {
+impl MmapWatcher {
     pub fn new(shared: Arc<Shared>, command_lines: Option<CommandLineReader>) -> Self {
         Self {
             shared,
             command_lines,
             processes: FxHashSet::default(),
+            pruned_to: 0,
             listed_maps: FxHashSet::default(),
             has_missed_side_band: false,
             next_description: Instant::now(),
@@ -69,18 +72,18 @@ impl Scout {
 
     /// Starts its thread, which ends with the last copy of the route.
     pub fn start(self, onward: Sender<Batch>) -> io::Result<Route> {
-        let (to_scout, batches) = channel();
+        let (to_watcher, batches) = unbounded();
         let route = Route {
-            to_scout,
+            to_watcher,
             onward: onward.clone(),
-            with_scout: Arc::default(),
+            at_watcher: Arc::default(),
         };
-        let with_scout = route.with_scout.clone();
-        threads::spawn("scout", move || self.run(batches, onward, &with_scout))?;
+        let at_watcher = route.at_watcher.clone();
+        threads::spawn("mmaps", move || self.run(batches, onward, &at_watcher))?;
         Ok(route)
     }
 
-    fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>, with_scout: &AtomicUsize) {
+    fn run(mut self, batches: Receiver<Batch>, onward: Sender<Batch>, at_watcher: &AtomicUsize) {
         favor_this_thread();
         for mut batch in batches {
             self.has_missed_side_band |= batch.has_overflowed || batch.lost_side_band > 0;
@@ -94,30 +97,32 @@ impl Scout {
             for index in 0..batch.side_band.len() {
                 self.inspect(&mut batch, index);
             }
-            for (time, note) in self
-                .command_lines
-                .iter_mut()
-                .flat_map(CommandLineReader::collect)
-            {
-                batch.add(
-                    &Record::Note(note),
-                    &self.shared.sources.layouts[0].attr,
-                    time,
-                );
+            let attr = &self.shared.sources.layouts[0].attr;
+            for (time, note) in self.command_lines.iter_mut().flat_map(|it| it.collect()) {
+                batch.add(&Record::Note(note), attr, time);
+            }
+            if self.processes.len() > self.pruned_to + PROCESS_GROWTH {
+                self.prune();
             }
             if onward.send(batch).is_err() {
                 return;
             }
-            with_scout.fetch_sub(1, Ordering::SeqCst);
+            at_watcher.fetch_sub(1, Ordering::SeqCst);
+        }
+    }
+
+    fn prune(&mut self) {
+        self.processes.retain(|&pid| !synthesize::is_gone(pid));
+        self.pruned_to = self.processes.len();
+        if let Some(reader) = &mut self.command_lines {
+            reader.retain(&self.processes);
         }
     }
 
     /// Restates the maps of living processes, since what we last heard of them may be stale.
     fn describe_again(&mut self, batch: &mut Batch) {
-        let (attr, time) = (
-            &self.shared.sources.layouts[0].attr,
-            self.shared.backlog.newest(),
-        );
+        let attr = &self.shared.sources.layouts[0].attr;
+        let time = self.shared.backlog.newest();
         for pid in procfs::processes().unwrap_or_default() {
             let is_new_child =
                 || procfs::status(pid).is_ok_and(|status| self.processes.contains(&status.parent));
@@ -132,9 +137,7 @@ impl Scout {
 
     /// Adds the mappings that have appeared in the processes' maps since the last call.
     fn describe_new_mappings(&mut self, batch: &mut Batch) {
-        let Shared {
-            sources, backlog, ..
-        } = &*self.shared;
+        let (sources, backlog) = (&self.shared.sources, &self.shared.backlog);
         let known = std::mem::take(&mut self.listed_maps);
         for &pid in &self.processes {
             for map in procfs::maps(pid, sources.tracks_data()).unwrap_or_default() {
@@ -197,7 +200,7 @@ impl Scout {
 
     /// Holds what a mapping refers to. Returns its identity if the record does not give it in full.
     fn identify(&self, map: &Mmap, time: u64, mapped_at: Option<Duration>) -> Option<Identity> {
-        let place = Place {
+        let mapped = MappedFile {
             pid: map.pid,
             addresses: map.start..map.start.saturating_add(map.len),
             path: map.path,
@@ -205,9 +208,9 @@ impl Scout {
         };
         match map.extended?.file {
             FileId::Identity(identity) => {
-                let version = self.shared.files.version(identity.id(), &place);
+                let version = self.shared.files.version(identity.id(), &mapped);
                 if version.is_none() {
-                    self.shared.files.get(identity, &place);
+                    self.shared.files.get(identity, &mapped);
                 }
                 return version;
             }
@@ -217,10 +220,10 @@ impl Scout {
             }
             FileId::Inode { inode: 0, .. } => {}
             FileId::Inode { inode, .. } if is_jitdump(map.path) => {
-                let (dump, ..) = files::open_inode(inode, &place)?;
+                let (dump, ..) = mapped.open_inode(inode)?;
                 self.shared.runtimes.hold_dump(map.pid, time, dump);
             }
-            id => return self.shared.files.identify(id, &place),
+            id => return self.shared.files.identify(id, &mapped),
         }
         None
     }
@@ -228,11 +231,8 @@ impl Scout {
     /// A record's time since the epoch. By an unknown clock, it is when its batch was drained.
     fn wall_time(&self, time: u64, drained_at: Instant) -> Duration {
         // Read in this order, a delay between the two clocks cannot make a mapping seem older.
-        let age = self
-            .shared
-            .sources
-            .steady_now()
-            .map(|now| Duration::from_nanos(now.saturating_sub(time)));
+        let now = self.shared.sources.steady_now();
+        let age = now.map(|now| Duration::from_nanos(now.saturating_sub(time)));
         let age = age.unwrap_or_else(|| drained_at.elapsed());
         clock::since_epoch().saturating_sub(age)
     }
@@ -247,12 +247,12 @@ fn is_outside_our_namespace(record: &Record) -> bool {
     }
 }
 
-/// Whether `next` has come, in which case it moves on by a round.
+/// Whether `next` has come, in which case it moves on by an interval.
 fn is_due(next: &mut Instant) -> bool {
     let now = Instant::now();
     let is_due = now >= *next;
     if is_due {
-        *next = now + ROUND;
+        *next = now + RESCAN_INTERVAL;
     }
     is_due
 }

@@ -1,4 +1,6 @@
-//! Plays the lines of maps, the starts and ends of processes, and hits, in order of time.
+//! Follows the starts, forks and ends of processes with generated code, and their hits.
+
+mod lines;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -9,21 +11,17 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::image::{Claim, Image, SharedMemory, Timing};
-use super::map_file::Lines;
-use super::owners::Span;
+use super::image::{Image, SharedMemory};
 use super::runtimes::{Process, Runtimes};
-use crate::binary::{last_write, perf_map_lines};
 use crate::format::Note;
 use crate::sys::clock;
+use lines::Pending;
 
-/// For this long after its first lines, a runtime may still list code that has run already.
-const START_UP: Duration = Duration::from_secs(1);
 /// By a clock that we cannot read, a record is taken to be at most this old.
 const MAX_AGE: Duration = Duration::from_secs(1);
 
-/// Something that a record says of a process.
-pub enum Occurrence {
+/// What a record says of a process that matters to the names of its generated code.
+pub enum JitEvent {
     /// It mapped generated code.
     Code {
         started: u64,
@@ -40,17 +38,10 @@ pub enum Occurrence {
     },
 }
 
-/// Lines whose gap is not over yet.
-struct Pending {
-    lines: Lines,
-    spans: Vec<Span>,
-    has_begun: bool,
-}
-
 pub struct Namer {
     /// The recording's clock, if we can read it.
     clock: Option<i32>,
-    /// When it showed zero, since the epoch.
+    /// The time since the epoch at which that clock was zero.
     zero: Option<Duration>,
     /// In order of their starts.
     images: Vec<Image>,
@@ -89,36 +80,36 @@ impl Namer {
     pub fn play(
         &mut self,
         runtimes: &Runtimes,
-        occurrences: impl Iterator<Item = (u32, u64, Occurrence)>,
+        jit_events: impl Iterator<Item = (u32, u64, JitEvent)>,
         now: u64,
     ) -> Vec<Note> {
-        let occurrences: Vec<_> = occurrences.collect();
-        let actor = |(pid, _, occurrence): &(u32, u64, Occurrence)| match occurrence {
-            Occurrence::Fork { parent } => *parent,
+        let jit_events: Vec<_> = jit_events.collect();
+        let actor = |(pid, _, jit_event): &(u32, u64, JitEvent)| match jit_event {
+            JitEvent::Fork { parent } => *parent,
             _ => *pid,
         };
-        self.gather(runtimes, &occurrences.iter().map(actor).collect(), false);
-        for (pid, time, occurrence) in occurrences {
+        self.gather(runtimes, &jit_events.iter().map(actor).collect(), false);
+        for (pid, time, jit_event) in jit_events {
             self.advance(time);
-            match occurrence {
-                Occurrence::Hit { address } => {
+            match jit_event {
+                JitEvent::Hit { address } => {
                     if let Some(&image) = self.living.get(&pid) {
                         self.images[image].hit(address, time);
                     }
                 }
-                Occurrence::Code {
+                JitEvent::Code {
                     started,
                     is_java,
                     shared,
                 } => self.add_code(pid, started, is_java, shared),
-                Occurrence::Fork { parent } => {
+                JitEvent::Fork { parent } => {
                     self.end(pid);
                     self.adopt_findings();
                     if let Some(&parent) = self.living.get(&parent) {
                         self.add(self.images[parent].fork(pid, time));
                     }
                 }
-                Occurrence::End => self.end(pid),
+                JitEvent::End => self.end(pid),
             }
         }
         self.advance(now);
@@ -141,16 +132,10 @@ impl Namer {
         self.zero = now.map(|now| clock::since_epoch().saturating_sub(Duration::from_nanos(now)));
         self.processes.extend(findings.processes);
         self.dumps.extend(findings.dumps);
-        for lines in findings.lines {
-            let spans = perf_map_lines(&lines.text).filter(|(range, _)| !range.is_empty());
-            let spans = spans.map(|(range, name)| (range, lines.text[name].into()));
-            self.pending.push_back(Pending {
-                spans: spans.collect(),
-                lines,
-                has_begun: false,
-            });
-            self.next_change = 0;
-        }
+        findings
+            .lines
+            .into_iter()
+            .for_each(|lines| self.queue(lines));
     }
 
     /// A record's time since the epoch, or bounds on it.
@@ -160,7 +145,7 @@ impl Namer {
         exact.map_or(now.saturating_sub(MAX_AGE)..now, |exact| exact..exact)
     }
 
-    /// Zero by a clock that we cannot read, which makes everything due at once.
+    /// The inverse. If we cannot read the clock it is zero, so that everything is due at once.
     fn record_time(&self, wall: Duration) -> u64 {
         (self.zero).map_or(0, |zero| wall.saturating_sub(zero).as_nanos() as u64)
     }
@@ -194,7 +179,7 @@ impl Namer {
         }
     }
 
-    /// Gives living images what records before the present one led to.
+    /// Gives living images the maps and jitdumps that were found for earlier records.
     fn adopt_findings(&mut self) {
         self.adopt_up_to(self.now.saturating_sub(1));
     }
@@ -224,145 +209,6 @@ impl Namer {
                 other.dumps.retain(|(held, _)| inode(held) != inode(&file));
             }
             images[image].dumps.push((Arc::new(file), None));
-        }
-    }
-
-    /// Acts on the lines whose gaps have ended by `time`, and then on those whose gaps have begun.
-    #[inline]
-    fn advance(&mut self, time: u64) {
-        self.now = self.now.max(time);
-        if self.now >= self.next_change {
-            self.advance_pending(self.now);
-        }
-    }
-
-    fn advance_pending(&mut self, time: u64) {
-        self.adopt_findings();
-        let mut pending = std::mem::take(&mut self.pending);
-        while let Some(ended) = pending.pop_front_if(|it| self.is_over(&it.lines, time)) {
-            self.settle(&ended);
-            // That has named addresses which later lines put in doubt.
-            pending.iter_mut().for_each(|later| later.has_begun = false);
-        }
-        self.next_change = u64::MAX;
-        for later in &mut pending {
-            let Range { start, end } = later.lines.gap;
-            if !later.has_begun && self.record_time(start) <= time {
-                later.has_begun = true;
-                self.begin(later);
-            }
-            let next = self.record_time(if later.has_begun { end } else { start });
-            self.next_change = self.next_change.min(next);
-        }
-        self.pending = pending;
-    }
-
-    /// Whether the gap of `lines` has ended, and whoever led to their being read is known.
-    fn is_over(&self, lines: &Lines, time: u64) -> bool {
-        if self.zero.is_some() {
-            return self.record_time(lines.gap.end) <= time;
-        }
-        let is_awaited = self.processes.iter().any(|(.., it)| it.map == lines.key);
-        !is_awaited || time == u64::MAX || lines.gap.end + MAX_AGE < clock::since_epoch()
-    }
-
-    fn begin(&mut self, Pending { lines, spans, .. }: &Pending) {
-        for writer in self.having_map(lines) {
-            if lines.are_first && self.images[writer].first_lines.is_some() {
-                self.images[writer].doubt_all();
-            }
-            self.images[writer].expect(spans.iter());
-            for (other, shared) in self.sharing_with(writer) {
-                self.images[other].expect(spans.iter().filter(|line| lies_in(line, &shared)));
-            }
-        }
-    }
-
-    /// The images that had this map's name at some time in its gap.
-    fn having_map(&self, lines: &Lines) -> Vec<usize> {
-        let had = |image: &Image| {
-            let is_over = (image.writer.ended).is_some_and(|ended| ended < lines.gap.start);
-            image.map == Some(lines.key) && (!is_over || self.zero.is_none())
-        };
-        let all = 0..self.images.len();
-        all.filter(|&index| had(&self.images[index])).collect()
-    }
-
-    fn sharing_with(&self, writer: usize) -> Vec<(usize, Vec<SharedMemory>)> {
-        let own = &self.images[writer].shared;
-        let others = self
-            .living
-            .values()
-            .filter(|&&other| other != writer && !own.is_empty());
-        let common = |&other: &usize| {
-            let mut shared = self.images[other].shared.clone();
-            shared.retain(|memory| own.contains(memory));
-            (!shared.is_empty()).then_some((other, shared))
-        };
-        others.filter_map(common).collect()
-    }
-
-    fn settle(&mut self, pending: &Pending) {
-        let Pending { lines, spans, .. } = pending;
-        self.begin(pending);
-        let mut writers = self.having_map(lines);
-        // Lines that were appended may be older than the last write, but first ones come at once.
-        writers.retain(|&image| {
-            let mut writer = self.images[image].writer;
-            writer.ended = writer.ended.filter(|_| lines.are_first);
-            writer.admit(&lines.file).is_ok()
-        });
-        let claim = match writers[..] {
-            [only] if self.images[only].writer.admit(&lines.file).is_ok() => Claim::Certain,
-            _ => Claim::Doubtful,
-        };
-        for writer in writers {
-            let image = &mut self.images[writer];
-            if lines.are_first {
-                image.first_lines = None;
-            }
-            let first_lines = *image.first_lines.get_or_insert(lines.gap.end);
-            let has_no_times = image.writes_snapshots || !lines.are_prompt || self.zero.is_none();
-            let timing = match lines.gap.start < first_lines + START_UP {
-                _ if has_no_times => Timing::Timeless,
-                true => Timing::First,
-                false => Timing::Since(self.record_time(lines.gap.start)),
-            };
-            self.images[writer].take(spans.iter(), claim, timing);
-            for (other, shared) in self.sharing_with(writer) {
-                let seen = spans.iter().filter(|line| lies_in(line, &shared));
-                self.images[other].take(seen, claim, timing);
-            }
-            self.pass_on(writer, pending, claim, timing);
-        }
-    }
-
-    /// Gives lines to the processes that were forked from their writer before they were read.
-    fn pass_on(&mut self, writer: usize, pending: &Pending, claim: Claim, timing: Timing) {
-        let (Pending { lines, spans, .. }, id) = (pending, |it: &Image| (it.pid, it.started));
-        let (written, writer_id) = (last_write(&lines.file), id(&self.images[writer]));
-        let mut claims = FxHashMap::default();
-        for image in &mut self.images[writer + 1..] {
-            let (Some(parent), Some(forked)) = (image.parent, image.writer.started) else {
-                continue;
-            };
-            // A buffer may have held lines from before any fork.
-            let may_precede = forked >= lines.gap.start || matches!(timing, Timing::Timeless);
-            let own = match claims.get(&parent) {
-                Some(&inherited) => inherited,
-                None if parent != writer_id || !may_precede => continue,
-                None if claim == Claim::Doubtful || forked < written.start => Claim::Doubtful,
-                // Its own lines are newer, and may have been read first.
-                None if forked < written.end || image.first_lines.is_some() => Claim::Possible,
-                None => Claim::Certain,
-            };
-            claims.insert(id(image), own);
-            let shared = image.shared.clone();
-            image.take(
-                spans.iter().filter(|line| !lies_in(line, &shared)),
-                own,
-                timing,
-            );
         }
     }
 
@@ -410,13 +256,9 @@ impl Namer {
         notes
     }
 
-    /// The flight recorder is about to drop older notes.
+    /// The buffer of `--overwrite` is about to drop older notes.
     pub fn forget_written(&mut self) {
         self.images.iter_mut().for_each(Image::forget_written);
         self.has_said_records_follow = false;
     }
-}
-
-fn lies_in((range, _): &Span, shared: &[SharedMemory]) -> bool {
-    shared.iter().any(|memory| memory.0.contains(&range.start))
 }

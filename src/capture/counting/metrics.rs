@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::counting::{Count, Table};
+use super::{Count, Table};
 use crate::events::Source;
 use crate::format::Flag;
 
@@ -32,7 +32,7 @@ const SHARES: &[(&str, &str, &str)] = &[
 #[derive(PartialEq, Eq, Hash)]
 struct Key<'a> {
     name: &'a str,
-    place: &'a str,
+    aggregate: &'a str,
     cgroup: Option<&'a str>,
     /// The kind of core and the privilege levels; a clock serves them all.
     scope: Option<(u64, [bool; 4])>,
@@ -52,14 +52,14 @@ fn key<'a>(name: &'a str, count: &'a Count) -> Key<'a> {
     );
     Key {
         name,
-        place: &count.place,
+        aggregate: &count.aggregate,
         cgroup: event.cgroup.as_deref(),
         scope: (name != "clock").then_some(scope),
     }
 }
 
 /// One for each count; `None` wherever a divisor is missing or zero.
-pub fn derive(table: &Table) -> Vec<Option<Metric>> {
+pub fn derive_metrics(table: &Table) -> Vec<Option<Metric>> {
     let mut values = FxHashMap::default();
     for count in &table.counts {
         if let (Some(name), Ok(value)) = (&count.series.generic_name, count.value) {
