@@ -1,6 +1,7 @@
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 /// Computes one value per key, once, while other keys go ahead on other threads.
@@ -16,10 +17,7 @@ impl<K, V> Default for Memo<K, V> {
 
 impl<K: Clone + Eq + Hash, V: Clone> Memo<K, V> {
     pub(crate) fn get(&self, key: &K, compute: impl FnOnce() -> V) -> V {
-        let cell = {
-            let mut cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            Arc::clone(cells.entry(key.clone()).or_default())
-        };
+        let cell = Arc::clone(self.0.lock().entry(key.clone()).or_default());
         cell.get_or_init(compute).clone()
     }
 }

@@ -34,10 +34,10 @@ pub enum Note {
     Stopped {
         time: u64,
     },
-    /// Mappings that were written with `provisional_id` are of the file whose hash is `hash`.
+    /// Mappings that were written with the `provisional` id are of the file whose hash is `hash`.
     /// A large file is hashed only once it is hit, which is after its mapping was written.
     Hashed {
-        provisional_id: BuildId,
+        provisional: BuildId,
         hash: BuildId,
     },
     /// The switch records are there to show waiting time.
@@ -195,7 +195,7 @@ impl Note {
             7 => {
                 let mut id = || BuildId::new(r.take(BuildId::MAX_LEN)?).ok_or(Malformed);
                 Self::Hashed {
-                    provisional_id: id()?,
+                    provisional: id()?,
                     hash: id()?,
                 }
             }
@@ -279,13 +279,10 @@ impl Note {
                 .bytes(&state.sample),
             Self::FewSamples { why } => w.u32(21).u32(0).padded_string(why, 1),
             Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
-            Self::Hashed {
-                provisional_id,
-                hash,
-            } => w
+            Self::Hashed { provisional, hash } => w
                 .u32(7)
                 .u32(0)
-                .bytes(&provisional_id.padded())
+                .bytes(&provisional.padded())
                 .bytes(&hash.padded()),
         };
         w.resize(w.len().max(start + MIN_BODY));

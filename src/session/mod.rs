@@ -26,7 +26,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 pub use address_space::{AddressSpace, Mapping};
 pub(crate) use advice::{Advice, Endings, NOTABLE_PERCENT, is_notable};
@@ -281,14 +283,13 @@ impl Session {
     fn note_damage(&self, chunk: &Chunk, position: u64, kind: DamageKind) {
         let (part, offset) = (chunk.part, chunk.offset_of(position));
         let damage = Damage { part, offset, kind };
-        let mut found = (self.late_damage.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut found = self.late_damage.lock();
         *found = Some(found.map_or(damage, |found| found.min(damage)));
     }
 
     fn gather_late_damage(&mut self) {
-        let found = (self.late_damage.get_mut()).unwrap_or_else(PoisonError::into_inner);
         let tally = &mut self.scanner.recording.tally;
-        if let Some(damage) = found.take() {
+        if let Some(damage) = self.late_damage.get_mut().take() {
             tally.note_damage(damage);
         }
         // A file that shrank reads as zeros, which mostly show as a bad record at a better offset.

@@ -7,10 +7,11 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, OnceLock, PoisonError};
 
 use memmap2::{Mmap, UncheckedAdvice};
+use parking_lot::Mutex;
 
 /// The bytes of a file, as long as it was when it was mapped.
 pub struct Mapped {
@@ -63,8 +64,7 @@ impl Deref for Mapped {
 impl Drop for Mapped {
     fn drop(&mut self) {
         self.region.end.store(0, SeqCst);
-        let mut registry = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner);
-        registry.free.push(self.region);
+        REGISTRY.lock().free.push(self.region);
     }
 }
 
@@ -94,7 +94,7 @@ static PREVIOUS_ACTION: OnceLock<libc::sigaction> = OnceLock::new();
 
 impl Region {
     fn take() -> &'static Self {
-        let mut registry = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut registry = REGISTRY.lock();
         registry.free.pop().unwrap_or_else(|| {
             let region = *registry.tail.get_or_init(|| Box::leak(Box::default()));
             registry.tail = &region.next;

@@ -2,7 +2,9 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::format::{Attr, Endian};
 
@@ -87,8 +89,7 @@ impl Pfm {
     pub fn get() -> Option<MutexGuard<'static, Self>> {
         static LOADED: OnceLock<Option<Mutex<Pfm>>> = OnceLock::new();
         let loaded = LOADED.get_or_init(|| Self::load().map(Mutex::new));
-        let turn = loaded.as_ref()?.lock();
-        Some(turn.unwrap_or_else(PoisonError::into_inner))
+        Some(loaded.as_ref()?.lock())
     }
 
     fn load() -> Option<Self> {

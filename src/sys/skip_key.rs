@@ -2,8 +2,8 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
 use super::signals::{self, Signal, set_handler};
@@ -26,7 +26,7 @@ impl SkipKey {
     /// can be told of the key, and whoever sends SIGINT wants us to end.
     pub fn take() -> Option<Self> {
         (termios::tcgetpgrp(io::stderr()).ok()? == rustix::process::getpgrp()).then_some(())?;
-        let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = TAKEN.lock();
         let taken = taken.get_or_insert_with(|| {
             PRESSED.store(false, SeqCst);
             Taken {
@@ -46,7 +46,7 @@ impl SkipKey {
 
 impl Drop for SkipKey {
     fn drop(&mut self) {
-        let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = TAKEN.lock();
         let is_last = |taken: &mut Taken| {
             taken.holders -= 1;
             taken.holders == 0

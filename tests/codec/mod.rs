@@ -138,7 +138,7 @@ proptest! {
             Record::Note(Note::Started { pid, time: n[8] }),
             Record::Note(Note::JitRecords { pid, started: n[8], dump: flag[0], bytes: name.into() }),
             Record::Note(Note::JitRecordsFollow),
-            Record::Note(Note::Hashed { provisional_id: hash, hash }),
+            Record::Note(Note::Hashed { provisional: hash, hash }),
             Record::Note(Note::CommandLine { pid, time: n[8], arguments: name.into() }),
             Record::Note(Note::JitFile { pid, dump: flag[0], path: name.into(), identity: Identity::Content(hash) }),
         ];

@@ -7,8 +7,10 @@ use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
 
 pub use jit_files::RecordingClock;
 
@@ -155,7 +157,8 @@ impl Store {
     /// all keys first, and [`Store::open`] gives the same answers in whatever order it is called.
     pub fn announce(&self, key: &ObjectKey) {
         if let Some(identity) = key.identity {
-            self.with_same_identity(identity, |group| group.untried.push(key.clone()));
+            let group = self.same_identity.get(&identity, Arc::default);
+            group.lock().untried.push(key.clone());
         }
     }
 
@@ -181,24 +184,12 @@ impl Store {
     }
 
     fn largest_copy(&self, identity: Identity) -> Option<Arc<Binary>> {
-        self.with_same_identity(identity, |SameIdentity { untried, largest }| {
-            let found = untried
-                .drain(..)
-                .filter_map(|key| self.local(&key, identity).ok());
-            *largest = found
-                .chain(largest.take())
-                .max_by_key(|binary| binary.data().len());
-            largest.clone()
-        })
-    }
-
-    fn with_same_identity<T>(
-        &self,
-        identity: Identity,
-        job: impl FnOnce(&mut SameIdentity) -> T,
-    ) -> T {
         let group = self.same_identity.get(&identity, Arc::default);
-        job(&mut group.lock().unwrap_or_else(PoisonError::into_inner))
+        let SameIdentity { untried, largest } = &mut *group.lock();
+        let local = |key| self.local(&key, identity).ok();
+        let found = untried.drain(..).filter_map(local).chain(largest.take());
+        *largest = found.max_by_key(|binary| binary.data().len());
+        largest.clone()
     }
 
     fn find(&self, key: &ObjectKey, identity: Identity) -> Result<Binary, Unavailable> {

@@ -128,15 +128,9 @@ impl State {
     }
 
     /// Appends the note of a file's hash, and repeats it in every snapshot.
-    pub fn put_hash(&mut self, provisional_id: BuildId, hash: BuildId, out: &mut Vec<u8>) {
-        put_note(
-            Note::Hashed {
-                provisional_id,
-                hash,
-            },
-            out,
-        );
-        self.hashes.insert(provisional_id, hash);
+    pub fn put_hash(&mut self, provisional: BuildId, hash: BuildId, out: &mut Vec<u8>) {
+        put_note(Note::Hashed { provisional, hash }, out);
+        self.hashes.insert(provisional, hash);
     }
 
     pub fn retain_hashes(&mut self, mapped: &FxHashSet<Identity>) {
@@ -150,14 +144,8 @@ impl State {
             *is_written = false;
         }
         let mut records = self.describe();
-        for (&provisional_id, &hash) in &self.hashes {
-            put_note(
-                Note::Hashed {
-                    provisional_id,
-                    hash,
-                },
-                &mut records,
-            );
+        for (&provisional, &hash) in &self.hashes {
+            put_note(Note::Hashed { provisional, hash }, &mut records);
         }
         records
     }

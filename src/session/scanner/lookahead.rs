@@ -26,6 +26,11 @@ pub(in crate::session) struct Lookahead {
 }
 
 impl Lookahead {
+    /// A new event may change whose samples the runs are, so the serial pass reads them itself.
+    pub(super) fn discard(&mut self) {
+        self.runs.clear();
+    }
+
     /// The run at the start of `rest`, which is what is left of the records of `file`.
     #[inline]
     pub(super) fn run_at(

@@ -22,6 +22,7 @@ impl Scanner {
         self.timed |= timed;
         // A sample's user frames may come any time later, and backward rings come newest first.
         self.holds_all |= attr.has(Flag::DeferCallchain) || attr.has(Flag::WriteBackward);
+        self.lookahead.discard();
         self.recording.events.push(event);
         self.recording.tally.samples.push(0);
         Ok(())

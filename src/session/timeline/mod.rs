@@ -179,10 +179,7 @@ impl Timeline {
 
     fn read_note(&mut self, note: &Note) {
         match *note {
-            Note::Hashed {
-                provisional_id,
-                hash,
-            } => _ = self.objects.hashes.insert(provisional_id, hash),
+            Note::Hashed { provisional, hash } => _ = self.objects.hashes.insert(provisional, hash),
             Note::JitFile {
                 pid,
                 dump,

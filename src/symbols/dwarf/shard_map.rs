@@ -1,8 +1,9 @@
 //! Gives each sampled unit a shard, and runs the shards in parallel.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -32,7 +33,7 @@ impl<'a> ShardMap<'a> {
         chains: &mut [Chain],
     ) -> Vec<Query<'q>> {
         let (units, dwarf) = (files.units(), files.dwarf());
-        let mut map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut map = self.0.lock();
         let sampled: FxHashSet<_> = queries.iter().map(|query| query.unit).collect();
         let mut new = Vec::from_iter(sampled.into_iter().filter(|it| !map.contains_key(it)));
         new.sort_unstable_by_key(|&unit| (Reverse(units[unit].size), unit));
@@ -77,7 +78,7 @@ impl<'a> ShardMap<'a> {
         // The largest go first, so that none is left to run alone at the end.
         work.sort_by_key(|(_, queries)| Reverse(queries.len()));
         let outcomes = crate::base::parallel::map(work.len(), |job| {
-            let mut shard = work[job].0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shard = work[job].0.lock();
             Vec::from_iter(work[job].1.iter().map(|query| shard.chain(query)))
         });
         let mut failed = Vec::new();
