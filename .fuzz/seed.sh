@@ -13,6 +13,8 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 
 cp "$data"/recordings/*.data recording
+reperf export --format pprof -i recording/stacks.data | gunzip >import/pprof
+reperf export --format folded -i recording/stacks.data >import/folded
 
 small='-O2 -Wl,-z,noseparate-code,-z,norelro'
 cc $small -g -o elf/inlined "$data/programs/inlined.c"

@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use reperf::analysis::{Hist, HistOptions, SortKey};
 use reperf::format::{EventTable, Header, RawRecord, Sample, record_kind};
 use reperf::profile::{
-    Cursor, CursorOptions, Detail, Grain, Profile, Query, Reader, ReaderOptions,
+    Cursor, CursorOptions, Detail, Granularity, Profile, Query, Reader, ReaderOptions,
 };
 use reperf::session::Session;
 use reperf::sys::mapped::Mapped;
@@ -52,7 +52,7 @@ fn hist(path: &Path, stacks: bool) -> Result<()> {
             inline: stacks,
             lines: false,
         },
-        grain: options.grain(),
+        granularity: options.granularity(),
         ..Query::default()
     };
     options.require(&mut query);
@@ -70,7 +70,7 @@ fn in_order(path: &Path) -> Result<()> {
     let mut cursor = Cursor::new(CursorOptions {
         stacks: true,
         detail: Some(Detail::default()),
-        grain: Grain::Name,
+        granularity: Granularity::Name,
         ..CursorOptions::default()
     });
     while black_box(cursor.advance(&mut reader)?).is_some() {}

@@ -23,6 +23,7 @@ from pathlib import Path
 import recordings
 
 LARGE = ["node", "build", "rg", "cc", "go", "jvm", "rust"]
+IN_TIME_ORDER = ["own-node", "own-build", "cpus256"]
 # A command this quick is run more often, since one late wake-up would move its median.
 QUICK_SECONDS = 0.3
 QUICK_REPEATS = 5
@@ -64,8 +65,8 @@ def cases() -> list[Case]:
     samply = "samply import --save-only -o out.json {file}"
     record = [("record -o out.data true", 0), ("record -o out.data -a -g sleep 2", 2), ("stat true", 0), ("list", 0)]
     return [
-        *same(report, [*LARGE, "small"]),
-        *same(f"{report} --no-children -g none", ["node", "build", "go", "jvm"]),
+        *same(report, [*LARGE, *IN_TIME_ORDER, "small"]),
+        *same(f"{report} --no-children -g none", ["node", "build", "go", "jvm", "cpus256"]),
         *same("report --stdio --no-children -g none --sort srcline", ["rg"]),
         *same("script", [*LARGE, "small"]),
         *same("buildid-list -H", ["node", "rg"]),

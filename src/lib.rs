@@ -1,14 +1,14 @@
 //! A Linux profiler that reads and writes `perf.data`.
 //!
 //! - To count or sample events in your own program, see [`capture::counting`] and [`events`].
-//! - To read a recording, open a [`session::Session`], load a [`profile::Profile`] from it, and
+//! - To read a recording, open a [`session::Session`], load a [`model::Profile`] from it, and
 //!   build an [`analysis::Hist`].
 //!
 //! What these pages show is the API. Hidden modules are public only for this package's binary,
 //! tests and fuzz targets, and may change in any release.
 
 #![deny(unsafe_code)]
-#![warn(clippy::undocumented_unsafe_blocks)]
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 // The modules are layers: each imports only from those listed before it.
 
@@ -32,6 +32,8 @@ pub mod unwind;
 
 #[doc(hidden)]
 pub mod symbols;
+
+pub mod model;
 
 pub mod profile;
 

@@ -1,11 +1,15 @@
 //! The call tree under one row, built only as far as it will be shown.
 
+use std::collections::hash_map::Entry;
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::hist::Hist;
 use super::trie::{Ending, NO_NODE};
-use crate::profile::{Code, FrameId, Weight};
+use crate::model::{FrameId, FrameTable, Weight};
 
+/// Where a row's tree starts, and which way it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     /// perf's `caller` order: the row's own samples from their roots, the others from the row.
@@ -19,24 +23,29 @@ pub enum Direction {
 /// The percentage below which a branch is left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Threshold {
+    /// Of the event's total.
     OfTotal(f64),
+    /// Of the branch's parent.
     OfParent(f64),
 }
 
+/// A function or call site in a [`CallTree`].
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
     /// One of the frames that the node stands for.
     pub frame: FrameId,
     /// Zero for a root.
     pub depth: u32,
+    /// Of the stacks that pass through it.
     pub weight: Weight,
     /// The part of `weight` whose chains end here.
     pub ending: Weight,
 }
 
-/// Nodes in depth-first order, the heaviest sibling first.
+/// The callers or callees of one row.
 #[derive(Clone, Debug, Default)]
 pub struct CallTree {
+    /// In depth-first order, the heaviest sibling first.
     pub nodes: Vec<Node>,
     /// The weight of all roots, shown or not.
     pub weight: Weight,
@@ -46,13 +55,13 @@ pub struct CallTree {
 #[derive(Clone, Copy)]
 struct Cursor {
     node: u32,
-    share: Share,
+    followed: Followed,
     weight: Weight,
 }
 
 /// Which of the stacks through a node a cursor follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Share {
+enum Followed {
     All,
     /// Those whose own cost goes to the row.
     Own,
@@ -80,7 +89,7 @@ struct OwnNode {
 /// Builds trees, reusing its memory from one to the next.
 pub struct TreeBuilder<'a> {
     hist: &'a Hist,
-    code: &'a Code,
+    code: &'a FrameTable,
     direction: Direction,
     threshold: Threshold,
     from_owners: bool,
@@ -90,16 +99,23 @@ pub struct TreeBuilder<'a> {
     moved: Vec<Cursor>,
     /// Groups yet to be visited, the next one last.
     pending: Vec<Group>,
-    /// For each label, one more than its index in `pending` while cursors are being grouped.
-    slots: Vec<u32>,
-    /// For each node, one more than the index in `own` of the row's own stacks through it.
-    own_slots: Vec<u32>,
+    /// The index of each label's group, while cursors are being grouped. These are maps, since an
+    /// array for all labels or nodes in each worker would take memory in proportion to the cores.
+    group_of_label: FxHashMap<u32, usize>,
+    /// The index in `own` of the row's own stacks through a node.
+    own_of_node: FxHashMap<u32, u32>,
     own: Vec<OwnNode>,
 }
 
 impl<'a> TreeBuilder<'a> {
-    pub fn new(hist: &'a Hist, code: &'a Code, direction: Direction, threshold: Threshold) -> Self {
-        let (cursors, moved, pending, slots, own_slots, own) = Default::default();
+    /// `code` is that of the profile which `hist` was built from.
+    pub fn new(
+        hist: &'a Hist,
+        code: &'a FrameTable,
+        direction: Direction,
+        threshold: Threshold,
+    ) -> Self {
+        let (cursors, moved, pending, group_of_label, own_of_node, own) = Default::default();
         Self {
             hist,
             code,
@@ -109,8 +125,8 @@ impl<'a> TreeBuilder<'a> {
             cursors,
             moved,
             pending,
-            slots,
-            own_slots,
+            group_of_label,
+            own_of_node,
             own,
         }
     }
@@ -123,6 +139,7 @@ impl<'a> TreeBuilder<'a> {
         }
     }
 
+    /// The tree of the row at this index of the hist.
     pub fn build(&mut self, row: usize) -> CallTree {
         let mut tree = CallTree {
             nodes: Vec::new(),
@@ -130,10 +147,6 @@ impl<'a> TreeBuilder<'a> {
         };
         if !self.shows(tree.weight, tree.weight) {
             return tree;
-        }
-        if self.slots.is_empty() {
-            self.slots = vec![0; self.hist.trie.steps.labels.len()];
-            self.own_slots = vec![0; self.hist.trie.nodes.len()];
         }
         self.start(row);
         self.regroup(0, tree.weight);
@@ -154,9 +167,8 @@ impl<'a> TreeBuilder<'a> {
             });
             self.regroup(depth + 1, weight);
         }
-        self.own
-            .drain(..)
-            .for_each(|own| self.own_slots[own.node as usize] = 0);
+        self.own.clear();
+        self.own_of_node = FxHashMap::default();
         tree
     }
 
@@ -186,17 +198,17 @@ impl<'a> TreeBuilder<'a> {
                          ..
                      }| Cursor {
                         node: if self.from_owners { owner } else { node },
-                        share: Share::Own,
+                        followed: Followed::Own,
                         weight,
                     },
                 ));
             }
             Direction::Callees if nodes.is_empty() => {
-                self.start_at_outermost(hist.nodes_of(row), Share::Own)
+                self.start_at_outermost(hist.nodes_of(row), Followed::Own)
             }
-            Direction::Callees => self.start_at_outermost(nodes, Share::All),
+            Direction::Callees => self.start_at_outermost(nodes, Followed::All),
             Direction::FromRoots => {
-                self.start_at_outermost(nodes, Share::Others);
+                self.start_at_outermost(nodes, Followed::Others);
                 let roots = self
                     .own
                     .iter()
@@ -204,7 +216,7 @@ impl<'a> TreeBuilder<'a> {
                 let roots: Vec<Cursor> = roots
                     .map(|&OwnNode { node, weight, .. }| Cursor {
                         node,
-                        share: Share::Own,
+                        followed: Followed::Own,
                         weight,
                     })
                     .collect();
@@ -218,25 +230,27 @@ impl<'a> TreeBuilder<'a> {
         let nodes = &self.hist.trie.nodes;
         for ending in endings {
             let mut node = ending.node;
-            while node != NO_NODE && self.own_slots[node as usize] == 0 {
+            while node != NO_NODE
+                && let Entry::Vacant(new) = self.own_of_node.entry(node)
+            {
+                new.insert(self.own.len() as u32);
                 self.own.push(OwnNode {
                     node,
                     weight: Weight::default(),
                     first_child: NO_NODE,
                     next_sibling: NO_NODE,
                 });
-                self.own_slots[node as usize] = self.own.len() as u32;
                 node = nodes[node as usize].parent;
             }
-            self.own[self.own_slots[ending.node as usize] as usize - 1].weight += ending.weight;
+            self.own[self.own_of_node[&ending.node] as usize].weight += ending.weight;
         }
         // Children come after their parents, so this order finishes each before it is passed up.
         let mut order: Vec<(u32, u32)> = self.own.iter().map(|own| own.node).zip(0..).collect();
         order.sort_unstable();
         for (node, index) in order.into_iter().rev() {
-            if let Some(&slot) = self.own_slots.get(nodes[node as usize].parent as usize) {
+            if let Some(&parent) = self.own_of_node.get(&nodes[node as usize].parent) {
                 let weight = self.own[index as usize].weight;
-                let parent = &mut self.own[slot as usize - 1];
+                let parent = &mut self.own[parent as usize];
                 parent.weight += weight;
                 self.own[index as usize].next_sibling =
                     std::mem::replace(&mut parent.first_child, index);
@@ -244,12 +258,12 @@ impl<'a> TreeBuilder<'a> {
         }
     }
 
-    fn start_at_outermost(&mut self, nodes: &[u32], share: Share) {
+    fn start_at_outermost(&mut self, nodes: &[u32], followed: Followed) {
         let mut covered = 0;
         for &node in nodes {
             if node >= covered {
                 covered = self.hist.trie.nodes[node as usize].end;
-                self.moved.extend(self.cursor_at(node, share));
+                self.moved.extend(self.cursor_at(node, followed));
             }
         }
     }
@@ -262,14 +276,14 @@ impl<'a> TreeBuilder<'a> {
                 self.hist.trie.nodes[self.moved[*outer].node as usize].end <= node
             };
             while enclosing.pop_if(has_ended).is_some() {}
-            let weight = self.weight_at(node, Share::Others);
+            let weight = self.weight_at(node, Followed::Others);
             if let Some(&outer) = enclosing.last() {
                 self.moved[outer].weight = self.moved[outer].weight - weight;
             }
             enclosing.push(self.moved.len());
             self.moved.push(Cursor {
                 node,
-                share: Share::Others,
+                followed: Followed::Others,
                 weight,
             });
         }
@@ -277,25 +291,24 @@ impl<'a> TreeBuilder<'a> {
     }
 
     #[inline]
-    fn weight_at(&self, node: u32, share: Share) -> Weight {
+    fn weight_at(&self, node: u32, followed: Followed) -> Weight {
         let own = || {
-            self.own_slots[node as usize]
-                .checked_sub(1)
-                .map_or_else(Weight::default, |slot| self.own[slot as usize].weight)
+            let index = self.own_of_node.get(&node);
+            index.map_or_else(Weight::default, |&at| self.own[at as usize].weight)
         };
-        match share {
-            Share::All => self.hist.trie.nodes[node as usize].weight,
-            Share::Own => own(),
-            Share::Others => self.hist.trie.nodes[node as usize].weight - own(),
+        match followed {
+            Followed::All => self.hist.trie.nodes[node as usize].weight,
+            Followed::Own => own(),
+            Followed::Others => self.hist.trie.nodes[node as usize].weight - own(),
         }
     }
 
     #[inline]
-    fn cursor_at(&self, node: u32, share: Share) -> Option<Cursor> {
-        let weight = self.weight_at(node, share);
+    fn cursor_at(&self, node: u32, followed: Followed) -> Option<Cursor> {
+        let weight = self.weight_at(node, followed);
         (weight.samples > 0).then_some(Cursor {
             node,
-            share,
+            followed,
             weight,
         })
     }
@@ -312,8 +325,8 @@ impl<'a> TreeBuilder<'a> {
     #[inline]
     fn advance(&mut self, cursor: Cursor) {
         let trie = &self.hist.trie;
-        if self.direction != Direction::Callers && cursor.share == Share::Own {
-            let mut child = self.own[self.own_slots[cursor.node as usize] as usize - 1].first_child;
+        if self.direction != Direction::Callers && cursor.followed == Followed::Own {
+            let mut child = self.own[self.own_of_node[&cursor.node] as usize].first_child;
             while let Some(&OwnNode {
                 node,
                 weight,
@@ -323,7 +336,7 @@ impl<'a> TreeBuilder<'a> {
             {
                 self.descend(Cursor {
                     node,
-                    share: Share::Own,
+                    followed: Followed::Own,
                     weight,
                 });
                 child = next_sibling;
@@ -332,7 +345,7 @@ impl<'a> TreeBuilder<'a> {
         }
         if self.direction != Direction::Callers {
             for node in trie.children(cursor.node) {
-                if let Some(cursor) = self.cursor_at(node, cursor.share) {
+                if let Some(cursor) = self.cursor_at(node, cursor.followed) {
                     self.descend(cursor);
                 }
             }
@@ -364,22 +377,20 @@ impl<'a> TreeBuilder<'a> {
         let mut groups: Vec<Group> = Vec::new();
         for cursor in &self.moved {
             let label = label_of(cursor);
-            let slot = &mut self.slots[label as usize];
-            if *slot == 0 {
+            let index = *self.group_of_label.entry(label).or_insert(groups.len());
+            if index == groups.len() {
                 groups.push(Group {
                     cursors: 0..0,
                     depth,
                     weight: Weight::default(),
                     label,
                 });
-                *slot = groups.len() as u32;
             }
-            groups[*slot as usize - 1].weight += cursor.weight;
-            groups[*slot as usize - 1].cursors.end += 1;
+            groups[index].weight += cursor.weight;
+            groups[index].cursors.end += 1;
         }
-        groups
-            .iter()
-            .for_each(|group| self.slots[group.label as usize] = 0);
+        // Clearing would take as long as the largest set of groups so far.
+        (groups.iter()).for_each(|group| _ = self.group_of_label.remove(&group.label));
         groups.retain(|group| self.shows(group.weight, parent));
         groups.sort_by(|a, b| {
             a.weight
@@ -388,28 +399,26 @@ impl<'a> TreeBuilder<'a> {
                 .then_with(|| self.name(b).cmp(&self.name(a)))
         });
         let mut start = self.pending.last().map_or(0, |group| group.cursors.end);
-        for (group, slot) in groups.iter_mut().zip(1..) {
-            self.slots[group.label as usize] = slot;
+        for (index, group) in groups.iter_mut().enumerate() {
+            self.group_of_label.insert(group.label, index);
             (group.cursors, start) = (start..start, start + group.cursors.end);
         }
         self.cursors.resize(
             start,
             Cursor {
                 node: 0,
-                share: Share::All,
+                followed: Followed::All,
                 weight: Weight::default(),
             },
         );
         for cursor in self.moved.drain(..) {
-            if let Some(slot) = self.slots[label_of(&cursor) as usize].checked_sub(1) {
-                let end = &mut groups[slot as usize].cursors.end;
+            if let Some(&index) = self.group_of_label.get(&label_of(&cursor)) {
+                let end = &mut groups[index].cursors.end;
                 self.cursors[*end] = cursor;
                 *end += 1;
             }
         }
-        groups
-            .iter()
-            .for_each(|group| self.slots[group.label as usize] = 0);
+        (groups.iter()).for_each(|group| _ = self.group_of_label.remove(&group.label));
         self.pending.append(&mut groups);
     }
 

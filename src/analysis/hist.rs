@@ -6,12 +6,15 @@ use rustc_hash::FxHashMap;
 
 use super::sort_key::SortKey;
 use super::trie::{NO_NODE, Trie};
-use crate::profile::{Entry, Grain, Profile, Query, Weight};
+use crate::model::{Entry, Profile, Unit, ValueType, Weight};
+use crate::profile::{Granularity, Query};
 
 const NO_ROW: u32 = u32::MAX;
 
+/// What a hist's rows are, and what it keeps of each.
 #[derive(Clone, Debug, Default)]
 pub struct HistOptions {
+    /// What tells rows apart.
     pub keys: Vec<SortKey>,
     /// Keep stacks, for call trees and for children.
     pub stacks: bool,
@@ -21,6 +24,7 @@ pub struct HistOptions {
     pub nodes_by_line: bool,
 }
 
+/// The cost of the samples that share the value of every sort key.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Row {
     /// The samples taken in the row's own code.
@@ -28,11 +32,13 @@ pub struct Row {
     /// The samples with the row anywhere in their stack, each counted once.
     /// Without [`HistOptions::children`] it equals `own`.
     pub children: Weight,
-    /// The parts of `own.period` spent in each mode.
+    /// The part of `own.period` that was spent in the kernel.
     pub kernel: u64,
+    /// The part that was spent in user space.
     pub user: u64,
-    /// `own.period` and `children.period` weighed by latency, if the profile has that.
+    /// `own.period` weighed by latency, if the profile has that value.
     pub latency: u64,
+    /// The same for `children.period`.
     pub children_latency: u64,
     /// The least distance from a stack's root, by which callers sort before their callees.
     pub depth: u32,
@@ -40,9 +46,16 @@ pub struct Row {
     frame_class: u32,
 }
 
-/// It indexes the profile that it was built from, and is meaningless with any other.
+/// One event's samples added up by sort keys, as in perf's hists.
+///
+/// A [`Table`](super::Table) puts the rows in order, and a [`TreeBuilder`](super::TreeBuilder) makes
+/// the call tree of one. It indexes the profile that it was built from, and is meaningless with any
+/// other.
 pub struct Hist {
+    /// What it was built with.
     pub options: HistOptions,
+    /// That of its periods.
+    pub unit: Unit,
     /// What shares are taken of.
     pub total: Weight,
     /// What shares of latency are taken of.
@@ -79,16 +92,18 @@ impl HistOptions {
     }
 
     /// The coarsest that gives the same hist.
-    pub fn grain(&self) -> Grain {
-        let mut of_frames = self.keys.iter().filter(|key| key.dimension().is_none());
+    pub fn granularity(&self) -> Granularity {
+        let mut of_frames = self.keys.iter().filter(|key| key.is_of_frame());
         match !self.nodes_by_line && of_frames.all(SortKey::follows_function) {
-            true => Grain::Function,
-            false => Grain::Address,
+            true => Granularity::Function,
+            false => Granularity::Address,
         }
     }
 }
 
 impl Hist {
+    /// The hist of the event at this index.
+    ///
     /// # Panics
     /// If the profile's query lacks something that [`HistOptions::require`] adds.
     pub fn build(profile: &Profile, event: usize, options: HistOptions) -> Self {
@@ -100,50 +115,48 @@ impl Hist {
         profile: &Profile,
         event: usize,
         options: HistOptions,
-        keep: impl Fn(&Entry) -> bool,
+        keep: impl Fn(&Entry) -> bool + Sync,
     ) -> Self {
-        let mut hist = Self::of_periods(profile, event, options, &keep);
-        if let Some(twin) = profile.latency_of(event) {
-            hist.add_latency(&Self::of_periods(
-                profile,
-                twin,
-                hist.options.clone(),
-                &keep,
-            ));
+        let mut hist = Self::of_value(profile, (event, 0), options, &keep);
+        if let Some(latency) = profile.events[event].value_index(ValueType::LATENCY) {
+            let options = hist.options.clone();
+            hist.add_latency(&Self::of_value(profile, (event, latency), options, &keep));
         }
         hist
     }
 
-    fn add_latency(&mut self, twin: &Self) {
+    fn add_latency(&mut self, by_latency: &Self) {
         let rows: FxHashMap<_, _> = (0..self.rows.len())
             .map(|row| (self.values(row), row))
             .collect();
-        for (index, weighed) in twin.rows.iter().enumerate() {
-            if let Some(&row) = rows.get(&twin.values(index)) {
+        for (index, weighed) in by_latency.rows.iter().enumerate() {
+            if let Some(&row) = rows.get(&by_latency.values(index)) {
                 self.rows[row].latency = weighed.own.period;
                 self.rows[row].children_latency = weighed.children.period;
             }
         }
-        self.latency_total = twin.total;
+        self.latency_total = by_latency.total;
     }
 
-    fn of_periods(
+    /// Weighs an event by the value at this index of its list.
+    fn of_value(
         profile: &Profile,
-        event: usize,
+        (event, value): (usize, usize),
         options: HistOptions,
-        keep: impl Fn(&Entry) -> bool,
+        keep: impl Fn(&Entry) -> bool + Sync,
     ) -> Self {
-        let trie = Trie::build(profile, event, &options, keep);
+        let trie = Trie::build(profile, (event, value), &options, keep);
         let (rows, row_of_node) = tally_rows(&trie, options.children);
         let (mut of_entries, mut of_frames) =
             ((0..).map(Column::OfEntry), (0..).map(Column::OfFrame));
-        let column = |key: &SortKey| match key.dimension() {
-            Some(_) => of_entries.next(),
-            None => of_frames.next(),
+        let column = |key: &SortKey| match key.is_of_frame() {
+            true => of_frames.next(),
+            false => of_entries.next(),
         };
         let columns = options.keys.iter().filter_map(column).collect();
         Self {
-            total: profile.events[event].total,
+            unit: profile.events[event].values[value].unit.clone(),
+            total: profile.events[event].total_by(value),
             latency_total: Weight::default(),
             rows,
             trie,

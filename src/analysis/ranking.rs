@@ -1,16 +1,15 @@
 //! Puts a table's lines in order.
 //!
-//! It sorts by one number at a time, and goes on only within the runs that it leaves tied. Each
-//! number is read from all rows in one sweep, where comparing rows would jump among them.
-
-use std::sync::OnceLock;
+//! It sorts by one number at a time, and goes on only within the runs that it leaves tied. The
+//! numbers are read in the order of the rows, where comparing rows would jump among them.
 
 use rayon::prelude::*;
 
 use super::table::{Field, LINES_PER_TASK, Metric, Table};
-use crate::profile::Profile;
+use crate::base::parallel;
+use crate::model::Profile;
 
-/// Later events of a group break no ties, since sorting recurses once for each.
+/// Later events of a group break no ties, since each costs a pass over the tied lines.
 const RANKED_EVENTS: usize = 64;
 
 /// One number by which lines are sorted.
@@ -24,9 +23,6 @@ enum Rank {
     Exact(usize),
 }
 
-/// A rank, with its number for each line once a tie has needed that.
-type Level = (Rank, OnceLock<Vec<u64>>);
-
 /// The lines' numbers, by `fields` from the most significant.
 pub(super) fn sorted(
     table: &Table,
@@ -39,8 +35,7 @@ pub(super) fn sorted(
         match field {
             Field::Metric(metric) => {
                 ranks.extend(events.clone().map(|event| Rank::Metric(metric, event)));
-                let of_children = matches!(metric, Metric::Children | Metric::ChildrenLatency);
-                ranks.extend(of_children.then_some(Rank::Depth));
+                ranks.extend(metric.is_of_children().then_some(Rank::Depth));
             }
             Field::Key(key) => {
                 let index = keys.iter().position(|known| *known == key);
@@ -53,53 +48,46 @@ pub(super) fn sorted(
             }
         }
     }
-    let levels: Vec<Level> = ranks
-        .into_iter()
-        .map(|rank| (rank, OnceLock::new()))
-        .collect();
-    let mut lines: Vec<(u64, u32)> = (0..table.line_count() as u32)
-        .map(|line| (0, line))
-        .collect();
-    sort_run(table, profile, &mut lines, &levels);
+    let mut lines = Vec::from_iter((0..table.line_count() as u32).map(|line| (0, line)));
+    let mut ties = vec![&mut lines[..]];
+    for rank in ranks {
+        let sort = |lines| sort_run(table, profile, lines, rank);
+        ties = ties.into_par_iter().flat_map_iter(sort).collect();
+    }
     lines.into_iter().map(|(_, line)| line).collect()
 }
 
-fn numbers(table: &Table, profile: &Profile, rank: Rank) -> Vec<u64> {
-    let lines = (0..table.line_count() as u32).map(|line| table.unordered(line));
+/// Sorts lines by one rank, and returns the runs that are still tied.
+fn sort_run<'a>(
+    table: &Table,
+    profile: &Profile,
+    lines: &'a mut [(u64, u32)],
+    rank: Rank,
+) -> impl Iterator<Item = &'a mut [(u64, u32)]> + use<'a> {
     let keys = &table.hists[0].options.keys;
-    match rank {
-        Rank::Metric(metric, event) => lines.map(|line| !line.metric(metric, event)).collect(),
-        Rank::Depth => lines.map(|line| line.depth().into()).collect(),
-        Rank::Rough(key) => lines
-            .map(|line| keys[key].rough_rank(profile, line.value(key)))
-            .collect(),
-        Rank::Exact(key) => lines.map(|line| line.value(key)).collect(),
-    }
-}
-
-fn sort_run(table: &Table, profile: &Profile, lines: &mut [(u64, u32)], levels: &[Level]) {
-    let (Some(((rank, known), later)), 2..) = (levels.split_first(), lines.len()) else {
-        return;
-    };
-    let numbers = known.get_or_init(|| numbers(table, profile, *rank));
-    for (number, line) in lines.iter_mut() {
-        *number = numbers[*line as usize];
-    }
-    let is_long = lines.len() > LINES_PER_TASK;
-    match *rank {
-        Rank::Exact(index) => {
-            let key = table.hists[0].options.keys[index];
-            lines.sort_by(|a, b| key.compare(profile, a.0, b.0));
+    let read = |(number, line): &mut (u64, u32)| {
+        let line = table.unordered(*line);
+        *number = match rank {
+            Rank::Metric(metric, event) => !line.metric(metric, event),
+            Rank::Depth => line.depth().into(),
+            Rank::Rough(key) => keys[key].rough_rank(profile, line.value(key)),
+            Rank::Exact(key) => line.value(key),
         }
-        _ if is_long && !lines.is_sorted() => radsort::sort_by_key(lines, |(number, _)| *number),
-        _ => lines.sort_by_key(|(number, _)| *number),
+    };
+    (lines.par_iter_mut().with_min_len(LINES_PER_TASK)).for_each(read);
+    match rank {
+        Rank::Exact(key) => lines.par_sort_by(|a, b| keys[key].compare(profile, a.0, b.0)),
+        _ if lines.is_sorted_by_key(|line| line.0) => {}
+        _ => {
+            // A radix sort is twice as fast, and leaves only a run for each worker to be merged.
+            let length = lines.len().div_ceil(parallel::width());
+            if length > LINES_PER_TASK {
+                (lines.par_chunks_mut(length))
+                    .for_each(|part| radsort::sort_by_key(part, |it| it.0));
+            }
+            lines.par_sort_by_key(|line| line.0);
+        }
     }
-    let ties = lines
-        .chunk_by_mut(|a, b| a.0 == b.0)
-        .filter(|tie| tie.len() > 1);
-    let sort = |tie| sort_run(table, profile, tie, later);
-    match is_long {
-        true => Vec::from_iter(ties).into_par_iter().for_each(sort),
-        false => ties.for_each(sort),
-    }
+    let runs = lines.chunk_by_mut(|a, b| a.0 == b.0);
+    runs.filter(|run| run.len() > 1)
 }

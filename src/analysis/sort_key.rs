@@ -6,20 +6,23 @@ use std::str::FromStr;
 
 use crate::base::write_escaped;
 use crate::format::{MemoryFact, SampleId};
-use crate::profile::{
-    Code, Dimension, DsoId, Entry, Frame, Function, FunctionId, FunctionKind, LocationId, Profile,
-    Query,
+use crate::model::{
+    Dimension, DsoId, Entry, Frame, FrameTable, Function, FunctionId, FunctionKind, Label,
+    LocationId, Profile, SourceLine,
 };
-use crate::symbols::SourceLine;
+use crate::profile::Query;
 
 /// The default width of `--sort time`.
 const TIME_QUANTUM: u64 = 100_000_000;
 /// Marks a source-line value that holds a location instead.
 const NO_SOURCE: u64 = 1 << 63;
 
+/// One of `--sort`'s keys. Parse a built-in one from its name, or use [`SortKey::named`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SortKey {
+    /// As `--sort` spells it.
     pub name: &'static str,
+    /// The heading of its column.
     pub header: &'static str,
     source: Source,
 }
@@ -31,6 +34,8 @@ enum Source {
     /// The location that a dimension holds.
     Location(Dimension, Aspect),
     Value(Dimension, Form),
+    /// The [`Label::Named`] with the key's own name.
+    Named,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +53,7 @@ enum Aspect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
     Text,
+    Recording,
     Number,
     NumberOrDash,
     Cpu,
@@ -117,11 +123,13 @@ const KEYS: &[SortKey] = {
         key("blocked", "Blocked", Value(D::DataSource, Memory(MemoryFact::Blocked))),
         key("data_page_size", "Data Page Size", Value(D::DataPageSize, NumberOrDash)),
         key("code_page_size", "Code Page Size", Value(D::CodePageSize, NumberOrDash)),
+        key("recording", "Recording", Value(D::Source, Recording)),
     ]
 };
 
+/// A name that is no sort key.
 #[derive(Debug, thiserror::Error)]
-#[error("'{0}' is not a sort key; choose from {names}", names = KEYS.iter().map(|key| key.name).collect::<Vec<_>>().join(", "))]
+#[error("'{0}' is not a sort key; choose from {names}, or a tracepoint's fields", names = KEYS.iter().map(|key| key.name).collect::<Vec<_>>().join(", "))]
 pub struct UnknownKey(String);
 
 impl FromStr for SortKey {
@@ -143,6 +151,7 @@ impl FromStr for SortKey {
 }
 
 impl SortKey {
+    /// The thread's name.
     pub const COMM: Self = key(
         "comm",
         "Command",
@@ -154,24 +163,46 @@ impl SortKey {
         "    Pid:Command",
         Source::Value(Dimension::Thread, Form::Text),
     );
+    /// The object.
     pub const DSO: Self = key("dso", "Shared Object", Source::Frame(Aspect::Dso));
+    /// The function.
     pub const SYMBOL: Self = key("symbol", "Symbol", Source::Frame(Aspect::Symbol));
+
+    /// The key for a tracepoint's `[EVENT.]FIELD[/raw]`, or for a label of a pprof file.
+    pub fn named(name: &'static str) -> Self {
+        let field = name.strip_suffix("/raw").unwrap_or(name);
+        let is_of_event = |(event, _): &(&str, _)| event.contains([':', '%']);
+        let header = field
+            .rsplit_once('.')
+            .filter(is_of_event)
+            .map_or(field, |it| it.1);
+        key(name, header, Source::Named)
+    }
 
     /// Makes a query keep what this key needs.
     pub fn require(&self, query: &mut Query) {
-        if let Some(dimension) = self.dimension() {
-            query.keep(dimension);
-        }
+        self.entry_label().into_iter().for_each(|it| query.keep(it));
         if let Source::Frame(aspect) | Source::Location(_, aspect) = self.source {
             query.detail.lines |= aspect.is_source();
         }
     }
 
-    pub fn dimension(&self) -> Option<Dimension> {
+    /// The label that it takes its value from, unless it takes it from a frame.
+    pub fn entry_label(&self) -> Option<Label> {
         match self.source {
             Source::Frame(_) => None,
-            Source::Location(dimension, _) | Source::Value(dimension, _) => Some(dimension),
+            Source::Location(dimension, _) | Source::Value(dimension, _) => Some(dimension.into()),
+            Source::Named => Some(Label::Named(self.name.into())),
         }
+    }
+
+    pub(super) fn is_of_frame(&self) -> bool {
+        matches!(self.source, Source::Frame(_))
+    }
+
+    /// Whether it is from [`SortKey::named`].
+    pub fn is_named(&self) -> bool {
+        self.source == Source::Named
     }
 
     /// Whether its value is a [`FunctionId`].
@@ -199,6 +230,7 @@ impl SortKey {
         self
     }
 
+    /// Sets the width of the key `time`.
     pub fn with_time_quantum(mut self, nanoseconds: u64) -> Self {
         if let Source::Value(Dimension::Time(quantum), _) = &mut self.source {
             *quantum = nanoseconds;
@@ -206,19 +238,19 @@ impl SortKey {
         self
     }
 
-    /// The value of a key that has no dimension.
+    /// The value of a key that has no [`SortKey::entry_label`].
     #[inline]
-    pub fn of_frame(&self, code: &Code, frame: &Frame) -> u64 {
+    pub fn of_frame(&self, code: &FrameTable, frame: &Frame) -> u64 {
         match self.source {
             Source::Frame(aspect) => aspect.value(code, frame),
             _ => 0,
         }
     }
 
-    /// The value of a key whose dimension is at `index` in the profile's query.
+    /// The value of a key whose label is at `index` of the profile's list.
     #[inline]
-    pub fn of_entry(&self, code: &Code, entry: &Entry, index: usize) -> u64 {
-        let value = entry.value(index);
+    pub fn of_entry(&self, code: &FrameTable, entry: &Entry, index: usize) -> u64 {
+        let value = entry.label(index);
         match self.source {
             Source::Location(_, aspect) => {
                 aspect.value(code, &code.own_frame(LocationId(value as u32)))
@@ -236,9 +268,15 @@ impl SortKey {
                 return aspect.label(profile.code(), value);
             }
             Source::Value(_, form) => form,
+            Source::Named => Form::Text,
         };
         match form {
             Form::Text => profile.text(value).text(),
+            Form::Recording => profile.sources[value as usize]
+                .recording
+                .name
+                .as_str()
+                .into(),
             Form::NumberOrDash if value == 0 => "-".into(),
             Form::Cpu if value == u64::from(SampleId::UNKNOWN) => "-001".into(),
             Form::Cpu => format!("{value:03}").into(),
@@ -284,6 +322,7 @@ impl SortKey {
             },
             Source::Value(_, Form::Text) => profile.text(value).prefix(),
             Source::Value(..) => value,
+            Source::Named => 0,
         }
     }
 
@@ -296,8 +335,19 @@ impl SortKey {
             }
             Source::Value(_, Form::Text) => profile.text(a).cmp(profile.text(b)),
             Source::Value(..) => a.cmp(&b),
+            Source::Named => {
+                let [a, b] = [a, b].map(|value| profile.text(value));
+                (number(a), a).cmp(&(number(b), b))
+            }
         }
     }
+}
+
+/// Fields are kept as their text, and 9 must still come before 10.
+fn number(text: &[u8]) -> Option<i128> {
+    let text = str::from_utf8(text).ok()?;
+    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |hex| (hex, 16));
+    i128::from_str_radix(digits, radix).ok()
 }
 
 #[inline]
@@ -325,7 +375,7 @@ impl Aspect {
     }
 
     #[inline]
-    fn value(self, code: &Code, frame: &Frame) -> u64 {
+    fn value(self, code: &FrameTable, frame: &Frame) -> u64 {
         let site = || NO_SOURCE | u64::from(frame.location.0);
         match (self, frame.source) {
             (Self::Dso, _) => code.function(frame.function).dso.0.into(),
@@ -340,7 +390,7 @@ impl Aspect {
         }
     }
 
-    fn label(self, code: &Code, value: u64) -> Cow<'_, str> {
+    fn label(self, code: &FrameTable, value: u64) -> Cow<'_, str> {
         match self {
             Self::Dso => code.dso(DsoId(value as u32)).text(),
             Self::SymbolSize => value.to_string().into(),
@@ -367,7 +417,7 @@ impl Aspect {
         }
     }
 
-    fn compare(self, code: &Code, a: u64, b: u64) -> Ordering {
+    fn compare(self, code: &FrameTable, a: u64, b: u64) -> Ordering {
         let site = |value: u64| code.location_order(LocationId(value as u32));
         match self {
             Self::Dso => code.dso(DsoId(a as u32)).cmp(code.dso(DsoId(b as u32))),

@@ -8,7 +8,8 @@ use rustc_hash::FxBuildHasher;
 use super::hist::HistOptions;
 use super::sort_key::SortKey;
 use crate::base::Interner;
-use crate::profile::{Code, Frame, FrameId, Grain, LocationId};
+use crate::model::{EventProfile, Frame, FrameId, FrameTable, LocationId};
+use crate::profile::Granularity;
 
 const NONE: u32 = u32::MAX;
 
@@ -52,7 +53,7 @@ pub(super) struct StepMap {
 }
 
 struct Builder<'a> {
-    code: &'a Code,
+    code: &'a FrameTable,
     keys: Vec<SortKey>,
     by_line: bool,
     /// Whether frames of one function may differ in their keys or labels.
@@ -109,15 +110,21 @@ impl Classes {
 }
 
 impl StepMap {
-    /// `used` says, for each location, whether it needs steps.
-    pub fn build(code: &Code, options: &HistOptions, used: &[bool]) -> (Self, Steps) {
+    pub fn build(code: &FrameTable, options: &HistOptions, event: &EventProfile) -> (Self, Steps) {
+        // Each of many small events must not pay for the locations of all.
+        let uses_most = 2 * event.entries().len() >= code.location_count();
+        let mut used = vec![uses_most; code.location_count()];
+        let depth = if options.stacks { usize::MAX } else { 1 };
+        for entry in event.entries().take_while(|_| !uses_most) {
+            (entry.locations(code).take(depth)).for_each(|at| used[at.index()] = true);
+        }
         let keys: Vec<SortKey> = options
             .keys
             .iter()
-            .filter(|key| key.dimension().is_none())
+            .filter(|key| key.is_of_frame())
             .copied()
             .collect();
-        let by_frame = options.grain() == Grain::Address;
+        let by_frame = options.granularity() == Granularity::Address;
         let mut builder = Builder {
             code,
             keys,
@@ -126,9 +133,9 @@ impl StepMap {
             built: Steps::default(),
             known: Interner::default(),
             labels: Interner::default(),
-            of_function: vec![NONE; code.function_count()],
+            of_function: vec![NONE; code.functions().len()],
         };
-        let expected = used.len().min(code.function_count());
+        let expected = used.len().min(code.functions().len());
         builder.built.steps.reserve(expected);
         builder.built.labels.reserve(expected);
         builder
@@ -140,14 +147,9 @@ impl StepMap {
             outer: vec![(0, false); used.len()],
             own: vec![0; if by_frame { used.len() } else { 0 }],
             repeating: vec![false; if by_frame { used.len() } else { 0 }],
-            inlined: vec![0; code.frame_count()],
+            inlined: vec![0; code.frames().len()],
         };
-        for location in (0..)
-            .map(LocationId)
-            .zip(used)
-            .filter(|(_, used)| **used)
-            .map(|(location, _)| location)
-        {
+        for location in code.location_ids().filter(|at| used[at.index()]) {
             let (outer, frames) = (code.outer_frame(location), code.frames_at(location));
             let has_inlined = options.stacks && frames.len() > 1;
             let call = builder.step(outer, code.frame(outer));
@@ -188,7 +190,7 @@ impl StepMap {
 
     /// The steps of what is inlined at a location, outermost first.
     #[inline]
-    pub fn inlined(&self, code: &Code, location: LocationId) -> impl Iterator<Item = u32> {
+    pub fn inlined(&self, code: &FrameTable, location: LocationId) -> impl Iterator<Item = u32> {
         let frames = self.outer[location.index()]
             .1
             .then(|| code.frames_at(location).rev().skip(1));

@@ -1,7 +1,5 @@
 //! The hists of a group of events side by side, in the order in which their rows are shown.
 
-use std::hint::black_box;
-use std::ops::Range;
 use std::str::FromStr;
 
 use rayon::prelude::*;
@@ -11,29 +9,45 @@ use super::hist::{Hist, HistOptions, Row};
 use super::ranking;
 use super::sort_key::{SortKey, UnknownKey};
 use crate::base::parallel;
-use crate::profile::{FunctionId, Profile};
+use crate::model::Profile;
 
 pub(super) const LINES_PER_TASK: usize = 4096;
 
+/// A number that each row has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
+    /// The share of the samples in its own code.
     Overhead,
+    /// The share of the samples with it anywhere in their stacks.
     Children,
+    /// [`Metric::Overhead`] weighed by latency.
     Latency,
+    /// [`Metric::Children`] weighed by latency.
     ChildrenLatency,
+    /// The part of [`Metric::Overhead`] that is in the kernel.
     Kernel,
+    /// The part that is in user space.
     User,
+    /// The number of its own samples.
     Samples,
+    /// The sum of their periods.
     Period,
+    /// That sum, to be shown in its unit.
+    Cost,
+    /// The same with children.
+    ChildrenCost,
 }
 
 /// A column, or something to order rows by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
+    /// A number.
     Metric(Metric),
+    /// What a row is.
     Key(SortKey),
 }
 
+/// The hists of some events side by side, with their lines in order. A report prints one.
 pub struct Table {
     /// One for each event.
     pub hists: Vec<Hist>,
@@ -50,7 +64,7 @@ pub struct Line<'a> {
 }
 
 impl Metric {
-    const NAMED: [(&str, Self); 8] = [
+    const NAMED: [(&str, Self); 10] = [
         ("overhead", Self::Overhead),
         ("overhead_children", Self::Children),
         ("latency", Self::Latency),
@@ -59,13 +73,23 @@ impl Metric {
         ("overhead_us", Self::User),
         ("sample", Self::Samples),
         ("period", Self::Period),
+        ("cost", Self::Cost),
+        ("cost_children", Self::ChildrenCost),
     ];
 
+    /// Each metric that counts children, with the one that does not.
+    pub const WITH_CHILDREN: [(Self, Self); 3] = [
+        (Self::Children, Self::Overhead),
+        (Self::ChildrenLatency, Self::Latency),
+        (Self::ChildrenCost, Self::Cost),
+    ];
+
+    /// Its value in a row.
     #[inline]
     pub fn of(self, row: &Row) -> u64 {
         match self {
-            Self::Overhead | Self::Period => row.own.period,
-            Self::Children => row.children.period,
+            Self::Overhead | Self::Period | Self::Cost => row.own.period,
+            Self::Children | Self::ChildrenCost => row.children.period,
             Self::Latency => row.latency,
             Self::ChildrenLatency => row.children_latency,
             Self::Kernel => row.kernel,
@@ -74,13 +98,22 @@ impl Metric {
         }
     }
 
+    /// Whether it counts a row's children.
+    pub fn is_of_children(self) -> bool {
+        Self::WITH_CHILDREN.iter().any(|pair| pair.0 == self)
+    }
+
+    /// Whether it needs the value of that name.
     pub fn is_latency(self) -> bool {
         matches!(self, Self::Latency | Self::ChildrenLatency)
     }
 
     /// Whether it is shown as a share of the event's total.
     pub fn is_share(self) -> bool {
-        !matches!(self, Self::Samples | Self::Period)
+        !matches!(
+            self,
+            Self::Samples | Self::Period | Self::Cost | Self::ChildrenCost
+        )
     }
 }
 
@@ -138,6 +171,7 @@ impl Table {
         self.order = order;
     }
 
+    /// The number of lines that are shown.
     pub fn len(&self) -> usize {
         self.order.len()
     }
@@ -147,29 +181,15 @@ impl Table {
         self.rows.len() / self.hists.len()
     }
 
+    /// Whether no line is shown.
     pub fn is_empty(&self) -> bool {
         self.order.is_empty()
     }
 
+    /// One of [`Table::lines`].
     #[inline]
     pub fn line(&self, index: usize) -> Line<'_> {
         self.unordered(self.order[index])
-    }
-
-    /// Brings what these lines show into the CPU's cache. Rows lie in no order, and here the waits
-    /// for them overlap.
-    pub fn warm(&self, profile: &Profile, lines: Range<usize>) {
-        let (hist, code) = (&self.hists[0], profile.code());
-        let rows: Vec<usize> = lines.filter_map(|index| self.line(index).row(0)).collect();
-        black_box(rows.iter().fold(0, |sum, &row| {
-            sum ^ hist.rows[row].own.period ^ u64::from(hist.rows[row].depth)
-        }));
-        if let Some(key) = hist.options.keys.iter().position(SortKey::is_function) {
-            let ids: Vec<u64> = rows.iter().map(|&row| hist.value(row, key)).collect();
-            black_box(ids.iter().fold(0, |sum, &id| {
-                sum ^ code.function(FunctionId(id as u32)).start
-            }));
-        }
     }
 
     /// The lines that are shown, in the order that is quickest to read.
@@ -183,6 +203,7 @@ impl Table {
         lines.map(move |(index, &line)| self.unordered(if is_whole { index as u32 } else { line }))
     }
 
+    /// The lines that are shown, in order.
     pub fn lines(&self) -> impl ExactSizeIterator<Item = Line<'_>> {
         self.order.iter().map(|&line| self.unordered(line))
     }

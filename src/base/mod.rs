@@ -1,7 +1,5 @@
 //! The vocabulary that every other layer shares.
 
-#![warn(missing_docs)]
-
 mod arch;
 mod cpu_set;
 mod hex;
@@ -13,8 +11,7 @@ mod name;
 mod object;
 #[doc(hidden)]
 pub mod parallel;
-mod probe_table;
-mod slice_table;
+mod sharded;
 mod stop_reason;
 
 pub use arch::Arch;
@@ -24,11 +21,11 @@ pub use identity::{BuildId, Digest, Identity, Version};
 #[doc(hidden)]
 pub use jit_image::{JitFile, JitImage, JitRecords};
 pub use mode::CpuMode;
+pub(crate) use name::listed;
 pub(crate) use name::write_escaped;
 pub use name::{Name, escape};
 pub use object::{ObjectId, ObjectKey, ObjectKind};
-pub(crate) use probe_table::{ProbeKey, ProbeTable};
-pub(crate) use slice_table::SliceTable;
+pub(crate) use sharded::Sharded;
 pub use stop_reason::StopReason;
 
 /// Declares a `u32` handle into a table.

@@ -38,6 +38,11 @@ impl Name {
     }
 }
 
+/// Names with commas between them, for a message.
+pub fn listed(names: &[Name]) -> String {
+    Vec::from_iter(names.iter().map(Name::text)).join(", ")
+}
+
 /// Spells control characters, direction overrides and invalid UTF-8 as `\xNN`.
 #[inline]
 pub fn escape(bytes: &[u8]) -> Cow<'_, str> {

@@ -67,7 +67,7 @@ impl ObjectKey {
             ObjectKind::Module { .. } if !base.starts_with(b"[") => {
                 let stem = &base[..memchr::memmem::rfind(base, b".ko").unwrap_or(base.len())];
                 let stem = stem.iter().map(|&b| if b == b'-' { b'_' } else { b });
-                let name: Vec<u8> = [b'['].into_iter().chain(stem).chain([b']']).collect();
+                let name: Vec<u8> = (*b"[").into_iter().chain(stem).chain(*b"]").collect();
                 name.as_slice().into()
             }
             ObjectKind::Jit(ref image) => format!("[JIT] tid {}", image.pid).into(),

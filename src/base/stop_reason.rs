@@ -54,6 +54,7 @@ impl StopReason {
         Self::NoRegisters,
     ];
 
+    /// Whether the stack lacks its root.
     pub fn is_cut(self) -> bool {
         self != Self::Complete
     }

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use anyhow::bail;
 
 use super::Global;
-use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
+use super::input::{FilterArgs, SymbolArgs};
 use super::output::with_stdout;
-use super::status::Status;
-use super::weighing;
+use super::profiles::{FileArgs, Files};
+use super::status::{Status, notice};
 use crate::analysis::annotate::{Annotator, Options, SourcePrefix, Subject};
+use crate::analysis::{Binaries, require_events};
 use crate::base::{Interner, Name, parallel};
-use crate::profile::{Entry, EventProfile, Profile, Query};
+use crate::model::{Entry, EventProfile, Notice, Origin, Profile};
+use crate::profile::{Query, SampleFilter};
 use crate::views::annotate::{Column, Page};
 
 /// How many functions are annotated at a time, which bounds memory.
@@ -26,6 +28,8 @@ Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+// The word after a file is the function, so each file has an -i of its own.
+#[command(mut_arg("input", |arg| arg.num_args(1).help("A recording, or - for standard input; repeat it to add up several [default: perf.data]")))]
 pub struct Args {
     /// The function to annotate [default: all that have samples, costliest first]
     #[arg(value_name = "SYMBOL", conflicts_with = "symbol")]
@@ -96,7 +100,7 @@ pub struct Args {
     quiet: bool,
 
     #[command(flatten)]
-    input: InputArgs,
+    files: FileArgs,
 
     #[command(flatten)]
     filters: FilterArgs,
@@ -122,16 +126,21 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
-    let reader = args.input.open(&args.symbols, global)?;
+    let files = Files::new(
+        args.files.paths(),
+        args.files.force,
+        args.symbols.options(global)?,
+    )?;
     let mut query = Query {
         filter: args.filters.filter()?,
         ..Query::default()
     };
     query.detail.inline = args.symbols.inlines(&query);
     args.event.iter().for_each(|name| query.keep_event(name));
-    let profile = input::load(reader, query)?;
-    let subjects = args.choose(&profile)?;
-    let annotator = Annotator::new(&profile, args.options());
+    let mut binaries = Binaries::default();
+    let profile = files.read_all(files.open(0)?, &query, Some(&mut binaries))?;
+    let annotator = Annotator::new(&profile, &binaries, args.options());
+    let subjects = args.choose(&profile, &query.filter, &annotator)?;
     let (mut notices, mut missing, mut shown) = (Interner::default(), Interner::default(), false);
     with_stdout(true, |out| {
         for batch in subjects.chunks(BATCH) {
@@ -142,7 +151,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
                 match page {
                     Ok((text, warnings)) => {
                         out.write_all(text.as_bytes())?;
-                        notices.extend(warnings);
+                        notices.extend(warnings.iter().map(Notice::to_string));
                         shown = true;
                     }
                     Err(why) => missing.extend([why]),
@@ -155,9 +164,13 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         bail!("{}", Vec::from_iter(missing).join("\n"));
     }
     notices.extend(missing.into_iter().filter(|_| !args.skip_missing));
-    notices.extend(profile.recording().notices());
-    let notices = notices.into_iter().filter(|_| !args.quiet).collect();
-    Ok(input::conclude(profile.recording(), notices))
+    let of_files = profile
+        .sources
+        .iter()
+        .flat_map(|it| Notice::of_file(&it.recording));
+    notices.extend(of_files.map(|it| it.to_string()));
+    notices.iter().filter(|_| !args.quiet).for_each(notice);
+    Ok(Status::of_damage(profile.is_damaged()))
 }
 
 impl Args {
@@ -169,28 +182,30 @@ impl Args {
     }
 
     /// The functions to annotate, event by event.
-    fn choose<'p>(&self, profile: &'p Profile) -> anyhow::Result<Vec<(&'p EventProfile, Subject)>> {
+    fn choose<'p>(
+        &self,
+        profile: &'p Profile,
+        filter: &SampleFilter,
+        annotator: &Annotator,
+    ) -> anyhow::Result<Vec<(&'p EventProfile, Subject)>> {
         let of_event = |event: &'p EventProfile| {
             let least = self.percent_limit / 100.0 * event.total.period as f64;
-            let selected = |entry: &Entry| {
-                profile
-                    .query
-                    .filter
-                    .selects_code(profile.code(), entry.leaf())
-            };
+            let selected = |entry: &Entry| filter.selects_code(profile.code(), entry.leaf());
             let subjects = Subject::all(profile, event.entries().filter(selected)).into_iter();
             subjects
                 .filter(move |subject| subject.weight.period as f64 >= least)
                 .map(move |subject| (event, subject))
         };
         let events = match &self.event {
-            Some(name) => weighing::events_named(profile, name)?,
+            Some(name) => require_events(profile, name)?,
             // Derived events would list each function again.
-            None => (0..profile.recording().events.len()).collect(),
+            None => (0..profile.events.len())
+                .filter(|&it| profile.events[it].origin != Origin::Time)
+                .collect(),
         };
         let events = events.into_iter().map(|event| &profile.events[event]);
         let mut subjects: Vec<_> = events.flat_map(of_event).collect();
-        let recording = &profile.recording().name;
+        let recording = profile.name();
         if subjects.is_empty() {
             bail!("{recording} has no samples that pass the filters and --percent-limit");
         }
@@ -209,7 +224,7 @@ impl Args {
             Some(similar) => format!("did you mean '{similar}'?"),
             None => "'reperf report' lists the functions that have some".to_owned(),
         };
-        subjects.retain(|(_, subject)| subject.inlines(profile, &wanted));
+        subjects.retain(|(_, subject)| annotator.inlines(subject, &wanted));
         if subjects.is_empty() {
             bail!("{recording} has no samples in '{wanted}'; {hint}");
         }
@@ -244,7 +259,7 @@ impl Args {
         profile: &Profile,
         annotator: &Annotator,
         (event, subject): &(&EventProfile, Subject),
-    ) -> Result<(String, Vec<String>), String> {
+    ) -> Result<(String, Vec<Notice>), String> {
         let function = profile.code().function(subject.function);
         let annotation = annotator.annotate(subject).map_err(|why| {
             let dso = profile.code().dso(function.dso);

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use indicatif::HumanBytes;
 
-use super::buildid_cache::damage_notice;
 use super::input::conclude;
 use super::status::notice;
 use super::{Global, Status};
 use crate::base::{BuildId, Name};
 use crate::binary::archive::{Destination, Packer};
 use crate::binary::{Cache, StoreOptions, open_regular};
+use crate::model::Notice;
 use crate::profile::{Reader, ReaderOptions};
 use crate::session::Session;
 
@@ -130,7 +130,7 @@ fn pack(recording: &Path, args: &Args, global: &Global) -> anyhow::Result<Status
     ));
     Ok(conclude(
         reader.recording(),
-        damage_notice(reader.recording()),
+        Notice::of_damage(reader.recording()),
     ))
 }
 

@@ -10,8 +10,8 @@ use super::status::notice;
 use super::{Global, Status};
 use crate::base::{BuildId, Identity, Name};
 use crate::binary::{Binary, BinaryError, Cache, EntryKind};
+use crate::model::Notice;
 use crate::profile::Reader;
-use crate::session::Recording;
 use crate::symbols::needed_files;
 
 #[derive(clap::Args)]
@@ -87,12 +87,6 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     Ok(job.status)
 }
 
-/// What is wrong with a recording's file, if anything is.
-pub(super) fn damage_notice(recording: &Recording) -> Vec<String> {
-    let count = usize::from(recording.tally.damage.is_some());
-    recording.notices().into_iter().take(count).collect()
-}
-
 impl Job<'_> {
     /// One bad file does not keep the others from their turn.
     fn for_each(
@@ -153,7 +147,7 @@ impl Job<'_> {
     }
 
     fn note_damage(&mut self, reader: &Reader) {
-        let status = conclude(reader.recording(), damage_notice(reader.recording()));
+        let status = conclude(reader.recording(), Notice::of_damage(reader.recording()));
         if self.status == Status::Success {
             self.status = status;
         }

@@ -8,6 +8,7 @@ use super::output::with_stdout;
 use super::status::Status;
 use crate::base::{BuildId, Identity, Interner, Name, ObjectKey};
 use crate::binary::{Binary, kernel};
+use crate::model::Notice;
 use crate::profile::Reader;
 
 const EXAMPLES: &str = "\
@@ -66,7 +67,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     })?;
     Ok(input::conclude(
         reader.recording(),
-        reader.recording().notices(),
+        Notice::of_file(reader.recording()),
     ))
 }
 

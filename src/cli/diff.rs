@@ -7,12 +7,16 @@ use clap::builder::NonEmptyStringValueParser;
 use super::Global;
 use super::input::{self, FilterArgs, SymbolArgs};
 use super::output::{wants_colour, with_stdout};
+use super::profiles::Files;
 use super::status::{Status, Usage, notice};
-use crate::analysis::diff::{Comparison, align, merge_objects, pair_events};
+use super::weighing::CostArgs;
+use crate::analysis::diff::{Comparison, Verdict, align, merge_objects, pair_events};
 use crate::analysis::{HistOptions, SortKey};
 use crate::base::parallel;
-use crate::profile::{Profile, Query, TimeRanges, has_stacks};
+use crate::model::Profile;
+use crate::profile::{Granularity, Query, TimeRanges};
 use crate::views::diff::{self, Compute, Layout};
+use crate::views::notices;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +38,7 @@ const KEYS: [&str; 12] = [
 #[command(mut_arg("cpu", |arg| arg.short(None)), mut_arg("comms", |arg| arg.short('C')))]
 #[command(mut_arg("time", |arg| arg.long("time-of-all").hide(true)))]
 pub struct Args {
-    /// The baseline, then the recordings to compare with it [default: perf.data.old perf.data]
+    /// The baseline, then the recordings, pprof or folded files to compare with it [default: perf.data.old perf.data]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -42,8 +46,8 @@ pub struct Args {
     #[arg(short, long)]
     force: bool,
 
-    /// Tell rows apart by these keys
-    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', default_value = "dso,symbol", value_parser = sort_key)]
+    /// Tell rows apart by these keys [default: dso,symbol, or symbol for folded stacks]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = sort_key)]
     sort: Vec<SortKey>,
 
     /// Compare only these events
@@ -107,6 +111,9 @@ pub struct Args {
     quiet: bool,
 
     #[command(flatten)]
+    cost: CostArgs,
+
+    #[command(flatten)]
     filters: FilterArgs,
 
     /// Only these times, as in report; colons separate the ranges of each file
@@ -139,17 +146,29 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         _ => {}
     }
     args.check()?;
-    let options = HistOptions {
+    let files = Files::new(
+        args.files.clone(),
+        args.force,
+        args.symbols.options(global)?,
+    )?;
+    let mut options = HistOptions {
         keys: args.sort.clone(),
         stacks: args.children,
         children: args.children,
         ..HistOptions::default()
     };
-    let loaded = parallel::map(args.files.len(), |file| args.load(file, &options, global));
-    let mut profiles = loaded.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let loaded = parallel::map(args.files.len(), |file| args.load(&files, file, &options));
+    let (mut profiles, have_objects): (Vec<_>, Vec<bool>) =
+        loaded.into_iter().collect::<anyhow::Result<_>>()?;
+    if args.sort.is_empty() {
+        args.sort
+            .extend((!have_objects.contains(&false)).then_some(SortKey::DSO));
+        args.sort.push(SortKey::SYMBOL);
+        options.keys.clone_from(&args.sort);
+    }
     let pairing = pair_events(&profiles, &args.events())?;
-    let notices: Vec<Vec<String>> = profiles.iter().map(notices_of).collect();
-    let notes = [pairing.notes, align(&mut profiles)].concat();
+    let has_lines = options.granularity() == Granularity::Address;
+    let notes = [pairing.notes, align(&mut profiles, has_lines)].concat();
     if !args.sort.contains(&SortKey::DSO) {
         profiles.iter_mut().for_each(merge_objects);
     }
@@ -161,13 +180,17 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
     let comparisons: Vec<Comparison> = comparisons.collect();
     let files: Vec<&str> = profiles
         .iter()
-        .map(|profile| profile.recording().name.as_str())
+        .map(|profile| profile.sources[0].recording.name.as_str())
         .collect();
     let layout = args.layout();
     let written = with_stdout(!args.json, |out| match args.json {
         true => {
-            let losses = profiles.iter().flat_map(Profile::losses);
-            let notes: Vec<String> = notes.iter().cloned().chain(losses).collect();
+            let losses = profiles.iter().flat_map(|it| notices::losses(&it.sources));
+            let notes: Vec<String> = notes
+                .iter()
+                .map(ToString::to_string)
+                .chain(losses)
+                .collect();
             Ok(diff::write_json(
                 out,
                 &files,
@@ -178,13 +201,12 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
         }
         false => Ok(diff::write(out, &files, &comparisons, &layout)?),
     });
-    let mut status = Status::Success;
+    let status = Status::of_damage(profiles.iter().any(Profile::is_damaged));
     notes.iter().for_each(notice);
-    for (profile, notices) in profiles.iter().zip(notices) {
-        if input::conclude(profile.recording(), notices) == Status::Damaged {
-            status = Status::Damaged;
-        }
-    }
+    profiles
+        .iter()
+        .flat_map(|it| notices::of_sources(&it.sources, true))
+        .for_each(notice);
     // The verdict stands even if the reader of the table has left, as `head` does.
     let outcome = match args.fail_above {
         Some(limit) if has_regressed(&comparisons, &files, limit)? => Ok(Status::Regression),
@@ -193,16 +215,6 @@ pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
     input::leave(comparisons);
     input::leave(profiles);
     outcome
-}
-
-/// Each says which file it is about.
-fn notices_of(profile: &Profile) -> Vec<String> {
-    let file = &profile.recording().name;
-    let attributed = |line: String| match line.starts_with(' ') || line.contains(file.as_str()) {
-        true => line,
-        false => format!("{file}: {line}"),
-    };
-    profile.notices().into_iter().map(attributed).collect()
 }
 
 /// Says which totals grew by more than `limit` percent.
@@ -214,25 +226,28 @@ fn has_regressed(comparisons: &[Comparison], files: &[&str], limit: f64) -> anyh
             .any(|comparison| !comparison.rows.is_empty()),
         "--fail-above has no samples to judge; check the filters and the recordings"
     );
+    anyhow::ensure!(
+        comparisons
+            .iter()
+            .all(|comparison| comparison.bar.is_some()),
+        "--fail-above cannot tell a change from noise, since a file does not say how many samples were taken; compare recordings"
+    );
     let mut found = false;
     for comparison in comparisons {
         for file in comparison.later_files() {
-            let change = comparison.total_change(file);
-            let (event, growth) = (
-                &comparison.pair.name,
-                diff::describe(&change, comparison.pair.is_time),
-            );
-            if change.is_regression(limit) {
-                found = true;
-                notice(format_args!(
-                    "Regression in {}: {event} {growth}, above {limit}%.",
-                    files[file]
-                ));
-            } else if change.percent().is_some_and(|percent| percent > limit) {
-                notice(format_args!(
-                    "Too few samples to judge {}: {event} {growth} is within noise; record for longer, or with a higher -F.",
-                    files[file]
-                ));
+            let growth = diff::describe(&comparison.total_change(file), &comparison.pair.unit);
+            let (event, name) = (&comparison.pair.name, files[file]);
+            match comparison.judge(file, limit) {
+                Some(Verdict::Regression) => {
+                    found = true;
+                    notice(format_args!(
+                        "Regression in {name}: {event} {growth}, above {limit}%."
+                    ));
+                }
+                Some(Verdict::WithinNoise) => notice(format_args!(
+                    "Too few samples to judge {name}: {event} {growth} is within noise; record for longer, or with a higher -F."
+                )),
+                None => {}
             }
         }
     }
@@ -253,15 +268,6 @@ impl Args {
                 "--time needs one part for all files, or {files} with colons between them"
             ));
         }
-        if self
-            .files
-            .iter()
-            .filter(|file| file.as_os_str() == "-")
-            .count()
-            > 1
-        {
-            return refuse("only one recording can come from standard input".into());
-        }
         Ok(())
     }
 
@@ -280,21 +286,27 @@ impl Args {
             .collect()
     }
 
-    fn load(&self, file: usize, options: &HistOptions, global: &Global) -> anyhow::Result<Profile> {
+    /// A profile, and whether it says which object each function is in.
+    fn load(
+        &self,
+        files: &Files,
+        file: usize,
+        options: &HistOptions,
+    ) -> anyhow::Result<(Profile, bool)> {
         let path = &self.files[file];
         anyhow::ensure!(
             path.as_os_str() == "-" || path.try_exists().unwrap_or(true),
             "cannot read {}: there is no such file; record twice, or name the recordings to compare",
             crate::base::Name::from(path.as_path())
         );
-        let reader = self.symbols.open(path, self.force, global)?;
-        let recording = reader.recording();
+        let mut input = files.open(file)?;
         anyhow::ensure!(
-            !self.children || recording.events.iter().any(|event| has_stacks(&event.attr)),
+            !self.children || input.has_stacks(),
             "--children needs stacks, and {} has none; record with -g",
-            recording.name
+            input.recording().name
         );
         let mut query = Query {
+            cost: self.cost.weigh.clone().unwrap_or_default(),
             filter: self.filters.filter()?,
             relative: self.percentage == "relative",
             ..Query::default()
@@ -304,12 +316,14 @@ impl Args {
         }
         self.events().iter().for_each(|name| query.keep_event(name));
         options.require(&mut query);
-        query.grain = options.grain();
+        query.granularity = options.granularity();
         query.detail.inline = self.symbols.inlines(&query);
         // A row's cost then includes its callees, and so must the total that guards it.
         query.filter.in_callers = self.children;
-        input::check_filter(recording, &query.filter)?;
-        Ok(Profile::load(reader, query, &|_| {})?)
+        input.check(&query)?;
+        let loaded = (input.read(query, &|_| {})?, input.has_objects());
+        input::leave(input);
+        Ok(loaded)
     }
 
     fn layout(&self) -> Layout {

@@ -5,6 +5,7 @@ use super::input::{self, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
 use crate::format::Flag;
+use crate::model::Notice;
 use crate::views::attr::attr_fields;
 
 #[derive(clap::Args)]
@@ -67,5 +68,5 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         }
         Ok(())
     })?;
-    Ok(input::conclude(recording, recording.notices()))
+    Ok(input::conclude(recording, Notice::of_file(recording)))
 }

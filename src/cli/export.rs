@@ -54,10 +54,10 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     if compressed && output == Path::new("-") && std::io::stdout().is_terminal() {
         return Err(Usage("pprof is not text; name a file, as in -o cpu.pb.gz".into()).into());
     }
-    check_apart(&output, &merge.paths())?;
+    check_apart(&output, &merge.files.paths())?;
     let mut query = merge.query()?;
     format.require(&mut query);
-    let (merged, status) = merge.merge(&query, global)?.finish()?;
+    let (merged, status) = merge.merge(&[], &query, global)?;
     with_file(&output, |out| {
         if !compressed {
             return format.write(out, &merged);

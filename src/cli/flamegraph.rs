@@ -14,6 +14,7 @@ Examples:
   reperf flamegraph
   reperf flamegraph -o fleet.svg -i web1.data web2.data --comms nginx
   reperf flamegraph --reverse -e blocked
+  reperf flamegraph --weigh bytes_req          after record -g -e kmem:kmalloc
   reperf flamegraph --diff perf.data.old";
 
 #[derive(clap::Parser)]
@@ -40,14 +41,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
-    let paths = [args.diff.clone(), args.merge.paths()].concat();
-    check_apart(&args.output, &paths)?;
-    let query = args.merge.query()?;
-    let merger = match args.diff.is_empty() {
-        true => args.merge.merge(&query, global)?,
-        false => args.merge.merge_aligned(&paths, &query, global)?,
-    };
-    let (merged, status) = merger.finish()?;
+    check_apart(
+        &args.output,
+        &[args.diff.clone(), args.merge.files.paths()].concat(),
+    )?;
+    let (merged, status) = args.merge.merge(&args.diff, &args.merge.query()?, global)?;
     let options = Options {
         title: args.title,
         reverse: args.reverse,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::profile::Reader;
+use crate::session::Recording;
 use crate::views::header::write_header;
 
 #[derive(clap::Args)]
@@ -26,9 +26,9 @@ impl HeaderArgs {
     }
 
     /// Writes nothing unless a flag asks for it.
-    pub fn write(&self, out: &mut (dyn Write + Send), reader: &Reader) -> io::Result<()> {
+    pub fn write(&self, out: &mut (dyn Write + Send), recording: &Recording) -> io::Result<()> {
         match self.is_wanted() {
-            true => write_header(out, reader, self.show_info),
+            true => write_header(out, recording, self.show_info),
             false => Ok(()),
         }
     }

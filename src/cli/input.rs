@@ -1,25 +1,19 @@
 //! The options that every command which reads a recording shares.
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::time::Duration;
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::Global;
 use super::status::{Status, notice};
-use super::{Global, progress};
 use crate::base::{CpuSet, Name};
 use crate::binary::StoreOptions;
-use crate::profile::{Profile, Query, Reader, ReaderOptions, SampleFilter, TimeRanges};
+use crate::model::Notice;
+use crate::profile::{Query, Reader, ReaderOptions, SampleFilter, TimeRanges};
 use crate::session::{Recording, Session};
-
-/// Work that ends sooner shows no progress bar.
-const PROGRESS_DELAY: Duration = Duration::from_millis(400);
 
 #[derive(clap::Args, Clone, Default)]
 pub struct InputArgs {
@@ -204,68 +198,13 @@ fn split_list(list: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|item| !item.is_empty())
 }
 
-/// Refuses a filter that the recording has no data for, which would silently match nothing.
-pub fn check_filter(recording: &Recording, filter: &SampleFilter) -> anyhow::Result<()> {
-    use crate::format::sample_bit::{CPU, TIME};
-    let recorded = |bit| recording.events.iter().any(|event| event.attr.samples(bit));
-    anyhow::ensure!(
-        filter.cpus.is_empty() || recorded(CPU),
-        "{} does not say which CPU each sample ran on; record with --sample-cpu",
-        recording.name
-    );
-    anyhow::ensure!(
-        filter.times.is_empty() || recorded(TIME),
-        "{} has no timestamps; record with -T",
-        recording.name
-    );
-    Ok(())
-}
-
-/// Loads a profile, with a progress bar if that takes long.
-pub fn load(reader: Reader, query: Query) -> anyhow::Result<Profile> {
-    check_filter(reader.recording(), &query.filter)?;
-    let size = reader
-        .recording()
-        .file_header
-        .as_ref()
-        .map(|header| header.data.size);
-    let size = size.filter(|_| reader.recording().features.compression.is_none());
-    if !std::io::stderr().is_terminal() {
-        return Ok(Profile::load(reader, query, &|_| {})?);
-    }
-    let template = if size.is_some() {
-        "Reading {wide_bar} {percent:>3}%"
-    } else {
-        "Reading {bytes}"
-    };
-    let bar = ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden())
-        .with_style(ProgressStyle::with_template(template)?);
-    let (running, ended) = mpsc::channel::<()>();
-    let profile = std::thread::scope(|scope| {
-        let shown = &bar;
-        scope.spawn(move || {
-            if ended.recv_timeout(PROGRESS_DELAY) == Err(mpsc::RecvTimeoutError::Timeout) {
-                progress::bars().add(shown.clone()).tick();
-            }
-        });
-        let _running = running;
-        Profile::load(reader, query, &|bytes| bar.inc(bytes as u64))
-    });
-    bar.finish_and_clear();
-    Ok(profile?)
-}
-
 /// For what is large at the end of a command: the kernel frees its memory faster than we can.
 pub fn leave<T>(value: T) {
     std::mem::forget(value);
 }
 
-/// Prints the notices, and gives the status that a command which read this recording ends with.
-pub fn conclude(recording: &Recording, notices: Vec<String>) -> Status {
+/// Prints the notices of a recording, and gives the status that a command which read it ends with.
+pub fn conclude(recording: &Recording, notices: impl IntoIterator<Item = Notice>) -> Status {
     notices.into_iter().for_each(notice);
-    if recording.tally.damage.is_some() {
-        Status::Damaged
-    } else {
-        Status::Success
-    }
+    Status::of_damage(recording.tally.damage.is_some())
 }

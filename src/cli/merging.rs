@@ -1,27 +1,22 @@
 //! The options of the commands that merge one event of several recordings.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
 use super::Global;
-use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
-use super::status::{Status, Usage, notice};
-use super::weighing::{self, WeighingArgs};
-use crate::analysis::diff;
-use crate::analysis::merged::Merged;
-use crate::events::EventName;
-use crate::profile::{Dimension, Grain, Profile, Query};
+use super::input::{self, FilterArgs, SymbolArgs};
+use super::profiles::{self, FileArgs, Files};
+use super::status::{Status, notice};
+use super::weighing::WeighingArgs;
+use crate::analysis::{EventChoice, diff};
+use crate::model::{Dimension, Matching, Merger, Profile};
+use crate::profile::{Granularity, Measure, Query};
 
 #[derive(clap::Args)]
 pub struct MergeArgs {
-    /// Recordings to merge: files, --threads directories, or - for standard input [default: perf.data]
-    #[arg(short, long, value_name = "FILE", num_args = 1.., action = clap::ArgAction::Append)]
-    input: Vec<PathBuf>,
-
-    /// Read recordings that belong to another user
-    #[arg(short, long)]
-    force: bool,
+    #[command(flatten)]
+    pub files: FileArgs,
 
     /// Use only the innermost N addresses of each stack
     #[arg(long, value_name = "N")]
@@ -37,178 +32,76 @@ pub struct MergeArgs {
     symbols: SymbolArgs,
 }
 
-/// A merged profile in the making.
-pub struct Merger<'a> {
-    args: &'a MergeArgs,
-    merged: Merged,
-    /// There is one recording, so notices need not name it.
-    is_single: bool,
-    /// The name by which the event is looked for, once that is known.
-    event: Option<String>,
-    notices: Vec<String>,
-    status: Status,
-}
-
 impl MergeArgs {
-    pub fn paths(&self) -> Vec<PathBuf> {
-        match self.input.is_empty() {
-            true => vec![InputArgs::default().path().into()],
-            false => self.input.clone(),
-        }
-    }
-
     pub fn query(&self) -> anyhow::Result<Query> {
         let mut query = Query {
             stacks: true,
-            grain: Grain::Function,
+            granularity: Granularity::Function,
             max_stack: self.max_stack,
             filter: self.filters.filter()?,
-            dimensions: vec![Dimension::Comm],
+            labels: vec![Dimension::Source.into(), Dimension::Comm.into()],
+            cost: if self.weighing.latency {
+                Measure::Latency
+            } else {
+                Measure::Period
+            },
             ..Query::default()
         };
         query.detail.inline = self.symbols.inlines(&query);
-        if self
-            .input
-            .iter()
-            .filter(|path| *path == Path::new("-"))
-            .count()
-            > 1
-        {
-            return Err(
-                Usage("standard input can be read only once; give -i - once".into()).into(),
-            );
-        }
+        self.weighing.require(&mut query)?;
         Ok(query)
     }
 
-    fn load(&self, path: &Path, query: &Query, global: &Global) -> anyhow::Result<Profile> {
-        let (reader, mut query) = (self.symbols.open(path, self.force, global)?, query.clone());
-        self.weighing.require(&mut query, reader.recording())?;
-        input::load(reader, query)
-    }
-
-    fn merger(&self, merged: Merged, count: usize) -> Merger<'_> {
-        Merger {
-            args: self,
-            merged,
-            is_single: count == 1,
-            event: self.weighing.event.clone(),
-            notices: Vec::new(),
-            status: Status::Success,
-        }
-    }
-
-    /// Reads the recordings one after another, so that only one is in memory at a time.
-    pub fn merge(&self, query: &Query, global: &Global) -> anyhow::Result<Merger<'_>> {
-        let paths = self.paths();
-        let mut merger = self.merger(Merged::default(), paths.len());
-        for (index, path) in paths.iter().enumerate() {
-            let profile = self.load(path, query, global)?;
-            merger.note(&profile);
-            merger.add(&profile)?;
-            if index + 1 == paths.len() {
-                input::leave(profile);
-            }
-        }
-        Ok(merger)
-    }
-
-    /// Merges `paths`, with functions matched across builds.
-    pub fn merge_aligned(
+    /// One event of `baselines` and then of the inputs. With baselines, functions are matched across
+    /// builds. Prints the notices, and fails if there is nothing to show, so that no file is written.
+    pub fn merge(
         &self,
-        paths: &[PathBuf],
+        baselines: &[PathBuf],
         query: &Query,
         global: &Global,
-    ) -> anyhow::Result<Merger<'_>> {
-        let profiles = paths.iter().map(|path| self.load(path, query, global));
-        let mut profiles = profiles.collect::<anyhow::Result<Vec<_>>>()?;
-        let mut merger = self.merger(Merged::by_name(), profiles.len());
-        profiles.iter().for_each(|profile| merger.note(profile));
-        merger.notices.extend(diff::align(&mut profiles));
-        profiles
-            .iter()
-            .try_for_each(|profile| merger.add(profile))?;
-        Ok(merger)
-    }
-}
-
-impl Merger<'_> {
-    fn add(&mut self, profile: &Profile) -> anyhow::Result<()> {
-        let mut events = self.choose(profile)?;
-        if self.args.weighing.latency {
-            events = events
-                .iter()
-                .filter_map(|&event| profile.latency_of(event))
-                .collect();
-        }
-        if let (Some(&first), true) = (events.first(), self.merged.event.is_empty()) {
-            self.merged.name_after(profile, first);
-        }
-        self.merged.add(profile, &events);
-        Ok(())
-    }
-
-    /// Keeps what the user should be told about a recording.
-    fn note(&mut self, profile: &Profile) {
-        let name = &profile.recording().name;
-        for line in profile.notices() {
-            let is_clear = self.is_single || line.starts_with(' ') || line.contains(name);
-            self.notices.push(if is_clear {
-                line
-            } else {
-                format!("{name}: {line}")
-            });
-        }
-        if profile.recording().tally.damage.is_some() {
-            self.status = Status::Damaged;
-        }
-    }
-
-    /// The first recording that has samples decides the event, unless `-e` did.
-    fn choose(&mut self, profile: &Profile) -> anyhow::Result<Vec<usize>> {
-        let recording = &profile.recording().name;
-        if let Some(name) = &self.event {
-            let events = weighing::events_named(profile, name)?;
-            let names = weighing::list(profile, events.iter().copied());
-            if events.len() > 1 {
-                self.notices.push(format!(
-                    "These events of {recording} are added up: {names}."
-                ));
-            } else if names != *name && !self.merged.sources.is_empty() {
-                self.notices
-                    .push(format!("{names} of {recording} is taken for {name}."));
+    ) -> anyhow::Result<(Profile, Status)> {
+        let paths = [baselines, &self.files.paths()].concat();
+        let files = Files::new(paths, self.files.force, self.symbols.options(global)?)?;
+        let mut merger = Merger::new(if baselines.is_empty() {
+            Matching::Symbol
+        } else {
+            Matching::Name
+        });
+        let (mut choice, mut held) = (EventChoice::new(self.weighing.event.clone()), Vec::new());
+        let mut add = |profile: &mut Profile| {
+            let events = choice.choose(profile)?;
+            if baselines.is_empty() {
+                profile.sources[0].notices.append(&mut choice.notices);
             }
-            return Ok(events);
-        }
-        let Some(busiest) = profile.busiest_event() else {
-            return Ok(Vec::new());
+            merger.add_as_one(profile, &events);
+            anyhow::Ok(())
         };
-        let name = profile.events[busiest].name.to_string();
-        let others = profile
-            .shown_events()
-            .into_iter()
-            .filter(|&event| event != busiest);
-        let others = weighing::list(profile, others);
-        if !others.is_empty() {
-            self.notices.push(format!(
-                "Showing {name}, the busiest event of {recording}; -e chooses another: {others}."
-            ));
-        }
-        // Another recording may have it on other kinds of core.
-        self.event = Some(EventName::new(&name).on_all_cores);
-        Ok(vec![busiest])
-    }
-
-    /// Prints the notices. Fails if there is nothing to show, so that no empty file is written.
-    pub fn finish(self) -> anyhow::Result<(Merged, Status)> {
-        self.notices.into_iter().for_each(notice);
-        let event = self
-            .event
+        files.read_each(files.open(0)?, query, |mut profile, _| {
+            // Builds can be matched only once all are known.
+            if baselines.is_empty() && files.paths.len() > 1 {
+                return add(&mut profile);
+            }
+            held.push(profile);
+            Ok(())
+        })?;
+        let notes = if held.len() > 1 {
+            diff::align(&mut held, false)
+        } else {
+            Vec::new()
+        };
+        held.iter_mut().try_for_each(add)?;
+        input::leave(held);
+        let merged = merger.finish();
+        let status = profiles::conclude(&merged);
+        notes.into_iter().for_each(notice);
+        choice.notices.into_iter().for_each(notice);
+        let event = choice
+            .name
             .context("there are no samples, so nothing was written")?;
         ensure!(
-            self.merged.stacks().len() > 0,
+            merged.events[0].entries().len() > 0,
             "there is no sample of {event} to show, so nothing was written"
         );
-        Ok((self.merged, self.status))
+        Ok((merged, status))
     }
 }

@@ -21,6 +21,7 @@ mod export;
 mod flamegraph;
 mod list;
 mod profile;
+mod profiles;
 mod progress;
 mod record;
 mod report;

@@ -17,7 +17,7 @@ const SETTINGS: &[&str] = &[
     "freq", "interval-count", "interval-print", "iterations", "log-fd", "man", "max-size",
     "max-stack", "mmap-pages", "order", "output", "percent-limit", "percent-type", "percentage",
     "prefix", "prefix-strip", "repeat", "stdio-color", "switch-max-files", "switch-output",
-    "threads", "time-quantum", "timeout", "title",
+    "threads", "time-quantum", "timeout", "title", "weigh",
 ];
 
 /// The options that are refused: in which commands (none for all), and what to do instead.
@@ -30,7 +30,6 @@ const REFUSED: &[(&str, &[&str], &str)] = &[
     ("event", &["report"], "leave out -e to see every event, or run once for each"),
     ("event", &[], "this shows one event; run once for each"),
     ("exclude-buildids", &[], "put all the ids in one file"),
-    ("input", &["report"], "report reads one recording; diff compares several, and flamegraph and export merge them"),
     ("input", &[], "run once for each file"),
     ("kallsyms", &[], "give the table of the boot that was recorded"),
     ("missing", &[], "run once for each recording"),

@@ -6,6 +6,7 @@ use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
 use super::output::with_stdout;
 use super::status::Status;
 use crate::format::record_kind as kind;
+use crate::model::Notice;
 use crate::profile::{Cursor, CursorOptions, MissingDwarf, Reader};
 use crate::views::script::{FieldSpec, Script, ScriptOptions};
 
@@ -142,12 +143,12 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         other_kinds: args.other_kinds(),
         ..CursorOptions::default()
     };
-    input::check_filter(recording, &options.filter)?;
+    options.filter.check(recording)?;
     script.require(&mut options);
     let mut cursor = Cursor::new(options);
     let mut missing = MissingDwarf::default();
     with_stdout(true, |out| {
-        args.header.write(out, &reader)?;
+        args.header.write(out, &reader.source().recording)?;
         while !args.header.header_only
             && let Some(steps) = cursor.advance(&mut reader)?
         {
@@ -156,7 +157,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         }
         Ok(())
     })?;
-    let notices = [reader.recording().notices(), missing.notices("the samples")];
+    let notices = [Notice::of_file(reader.recording()), missing.notices(None)];
     let status = input::conclude(reader.recording(), notices.concat());
     input::leave((reader, script, cursor));
     Ok(status)

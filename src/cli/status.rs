@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use crate::profile::QueryError;
 use crate::sys::address_space::Limit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,17 @@ pub enum Status {
     Regression,
     /// The workload's own status, as a shell would give it.
     Workload(u8),
+}
+
+impl Status {
+    /// That of a command which has shown what it read.
+    pub fn of_damage(is_damaged: bool) -> Self {
+        if is_damaged {
+            Self::Damaged
+        } else {
+            Self::Success
+        }
+    }
 }
 
 /// An error in how the command was called.
@@ -38,7 +50,12 @@ pub fn conclude(outcome: anyhow::Result<Status>) -> ExitCode {
         Err(error) if reader_left(&error) => 0,
         Err(error) => {
             notice(format_args!("reperf: {}", explained(&error)));
-            if error.is::<Usage>() { 2 } else { 1 }
+            let contradicts = matches!(error.downcast_ref(), Some(QueryError::Contradictory(_)));
+            if error.is::<Usage>() || contradicts {
+                2
+            } else {
+                1
+            }
         }
     })
 }

@@ -1,11 +1,9 @@
 //! The options that choose which event a view shows, and how its samples are weighed.
 
-use anyhow::{bail, ensure};
-
 use super::status::Usage;
 use crate::base::CpuSet;
-use crate::profile::{Origin, Profile, Query, TIME_EVENTS};
-use crate::session::Recording;
+use crate::model::{TIME_EVENTS, Unit};
+use crate::profile::{Measure, Query};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Events")]
@@ -25,62 +23,59 @@ pub struct WeighingArgs {
     /// Only samples taken while this many threads ran, as in 1,64-128
     #[arg(long, value_name = "LIST")]
     parallelism: Vec<CpuSet>,
+
+    #[command(flatten)]
+    pub cost: CostArgs,
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub struct CostArgs {
+    /// Make a tracepoint's field, or a pprof sample type, the cost; :bytes or :ns after it gives its unit
+    #[arg(long, value_name = "FIELD", value_parser = field)]
+    pub weigh: Option<Measure>,
+}
+
+/// A tracepoint's format has no units, so only the user or the field's own name can give one.
+fn field(text: &str) -> Result<Measure, &'static str> {
+    let unit_named = |word| match word {
+        "bytes" => Some(Unit::Bytes),
+        "ns" => Some(Unit::Nanoseconds),
+        "count" => Some(Unit::Count),
+        _ => None,
+    };
+    let (name, unit) = match text.rsplit_once(':') {
+        Some((name, word)) if let Some(unit) = unit_named(word) => (name, unit),
+        Some((_, rest)) if !rest.contains('.') => {
+            return Err("write FIELD or EVENT.FIELD, and then :bytes, :ns, :count or nothing");
+        }
+        _ if text
+            .rsplit('.')
+            .take(1)
+            .flat_map(|it| it.split('_'))
+            .any(|it| it == "bytes") =>
+        {
+            (text, Unit::Bytes)
+        }
+        _ => (text, Unit::Count),
+    };
+    Ok(Measure::Field(name.into(), unit))
 }
 
 impl WeighingArgs {
-    /// Completes a query, and refuses one that the recording cannot answer.
-    pub fn require(&self, query: &mut Query, recording: &Recording) -> anyhow::Result<()> {
+    /// Completes a query, but for `--latency`, which each view shows in its own way.
+    pub fn require(&self, query: &mut Query) -> Result<(), Usage> {
         let names_time = |name: &str| TIME_EVENTS.contains(&name);
         query.waits = self.off_cpu || self.event.as_deref().is_some_and(names_time);
         self.event.iter().for_each(|name| query.keep_event(name));
-        query.latency |= self.latency;
         query.parallelism = self.parallelism.iter().flat_map(CpuSet::iter).collect();
-        let (needs, flag) = match (query.waits, query.needs_parallelism()) {
-            (false, false) => return Ok(()),
-            (true, false) => ("waiting time", "--off-cpu"),
-            (false, true) => ("latency or parallelism", "--latency"),
-            (true, true) => bail!(Usage(
-                "latency and parallelism are of running threads, not of waits; ask for one or the other".into()
-            )),
-        };
-        ensure!(
-            recording.has_switches(),
-            "{} has no switch records, so it cannot show {needs}; record with {flag}",
-            recording.name
-        );
-        if query.branches || query.by_weight {
-            bail!(Usage(format!(
-                "branches and memory accesses have no {needs}; add --no-branch-stack, or leave out --mem-mode"
-            )));
+        if let Some(field) = &self.cost.weigh
+            && (std::mem::replace(&mut query.cost, field.clone()) != Measure::Period
+                || query.branches)
+        {
+            return Err(Usage(
+                "a sample has one cost; leave out --weigh, or --latency, --mem-mode and -b".into(),
+            ));
         }
         Ok(())
     }
-}
-
-/// The events that `name` stands for, of which there is at least one.
-pub fn events_named(profile: &Profile, name: &str) -> anyhow::Result<Vec<usize>> {
-    let found = profile.events_named(name);
-    if found.is_empty() {
-        let is_offered = |&event: &usize| match profile.events[event].origin {
-            Origin::Latency(_) | Origin::AddedTo(_) => false,
-            Origin::Time(_) => true,
-            Origin::Recorded | Origin::Superseded => !profile.attr(event).is_dummy(),
-        };
-        let offered = (0..profile.events.len()).filter(is_offered);
-        bail!(
-            "{} has no event '{}'; choose with -e from {}",
-            profile.recording().name,
-            crate::base::escape(name.as_bytes()),
-            list(profile, offered)
-        );
-    }
-    Ok(found)
-}
-
-/// The names of events, with commas between them.
-pub fn list(profile: &Profile, events: impl IntoIterator<Item = usize>) -> String {
-    let names = events
-        .into_iter()
-        .map(|event| profile.events[event].name.text());
-    names.collect::<Vec<_>>().join(", ")
 }

@@ -3,8 +3,6 @@
 //! A [`Selection`] holds events written in perf's grammar, a [`Target`] holds CPUs and threads, and
 //! [`open`] joins the two.
 
-#![warn(missing_docs)]
-
 pub(crate) mod catalog;
 mod error;
 mod event;

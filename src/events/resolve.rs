@@ -89,7 +89,7 @@ impl<'a> Resolver<'a> {
             event.name.clear();
             for term in terms {
                 if !terms::apply(term, event)? {
-                    return Err(terms::unknown(term, Vec::new()))?;
+                    return Err(terms::unknown(term, Vec::new()).into());
                 }
             }
         }

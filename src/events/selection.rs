@@ -77,7 +77,7 @@ impl Selection {
         if let Some(first) = absent.first() {
             let names: Vec<_> = absent.iter().map(|name| name.text).collect();
             let message = vendor::lacking(&names) + &resolver.hint(first.text, false);
-            return Err(first.error(message))?;
+            return Err(first.error(message).into());
         }
         (self.latest, self.written) = (self.events.len(), written);
         self.events.extend(events);

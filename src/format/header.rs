@@ -80,6 +80,12 @@ impl Section {
 impl Header {
     pub const PIPE_SIZE: usize = 16;
 
+    /// Whether a recording could begin with these bytes, however few they are.
+    pub fn may_start(bytes: &[u8]) -> bool {
+        let magics = [&MAGIC.to_le_bytes(), &MAGIC.to_be_bytes(), OLD_MAGIC];
+        (magics.iter()).any(|magic| magic.iter().zip(bytes).all(|(a, b)| a == b))
+    }
+
     /// Needs [`Header::PIPE_SIZE`] bytes of a pipe, and [`FileHeader::SIZE`] of a file.
     pub fn decode(bytes: &[u8]) -> Result<Self, HeaderError> {
         let word = |endian, at: usize| Words::new(bytes, endian).get(at).ok_or(HeaderError::Cut);

@@ -2,8 +2,6 @@
 //!
 //! `format-spec/` describes the same bytes in prose.
 
-#![warn(missing_docs)]
-
 mod attr;
 mod branch;
 #[doc(hidden)]

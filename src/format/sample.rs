@@ -217,7 +217,7 @@ impl<'a> Sample<'a> {
     const TAIL: u64 = !(Self::HEAD | bit::READ | bit::CALLCHAIN);
 
     /// How much of the record its fields take.
-    #[inline]
+    #[inline(always)]
     pub(super) fn measure(raw: RawRecord<'a>, attr: &Attr) -> Result<usize, Malformed> {
         let r = &mut raw.body();
         r.words((attr.sample_type & Self::HEAD).count_ones().into())?;

@@ -3,9 +3,10 @@
 use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 
-use super::code::{Code, LocationId};
+use super::query::Query;
 use crate::base::{CpuSet, Name};
 use crate::format::SampleId;
+use crate::model::{Dimension, Entry, FrameTable, LocationId, Profile};
 use crate::session::View;
 
 /// An empty list lets everything through.
@@ -14,6 +15,7 @@ use crate::session::View;
 /// tasks and code stay in the totals that shares are taken of.
 #[derive(Clone, Debug, Default)]
 pub struct SampleFilter {
+    /// The names that threads had when they were sampled.
     pub comms: Vec<Name>,
     /// Short names or paths of objects.
     pub dsos: Vec<Name>,
@@ -21,9 +23,13 @@ pub struct SampleFilter {
     pub symbols: Vec<Name>,
     /// In a profile, `dsos` and `symbols` apply to callers too, not to the sampled address alone.
     pub in_callers: bool,
+    /// Processes.
     pub pids: Vec<u32>,
+    /// Threads.
     pub tids: Vec<u32>,
+    /// The CPUs that samples were taken on.
     pub cpus: CpuSet,
+    /// When they were taken.
     pub times: TimeRanges,
 }
 
@@ -59,26 +65,16 @@ impl SampleFilter {
         ranges.iter().filter_map(part).collect()
     }
 
-    /// Whether it leaves out any sample by its task, CPU or time.
-    pub(super) fn limits_samples(&self) -> bool {
-        let any_task = self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty();
-        !(any_task && self.cpus.is_empty() && self.times.is_empty())
-    }
-
     /// Whether [`SampleFilter::selects_code`] can refuse anything.
     pub fn limits_code(&self) -> bool {
         !self.dsos.is_empty() || !self.symbols.is_empty()
     }
 
-    /// How many of a stack's innermost addresses may satisfy [`SampleFilter::selects_code`].
-    pub(super) fn depth(&self) -> usize {
-        if self.in_callers { usize::MAX } else { 1 }
-    }
-
+    /// Whether a location passes `dsos` and `symbols`.
     #[inline]
-    pub fn selects_code(&self, code: &Code, location: LocationId) -> bool {
+    pub fn selects_code(&self, code: &FrameTable, location: LocationId) -> bool {
         let in_object = |name: &Name| {
-            let object = code.object(code.location(location).object);
+            let object = code.object(code.address(location).object);
             name == code.dso(object.dso) || *name == object.key.path
         };
         let in_function = |name: &Name| {
@@ -89,10 +85,33 @@ impl SampleFilter {
             && (self.symbols.is_empty() || self.symbols.iter().any(in_function))
     }
 
+    /// Whether a thread passes `pids`, `tids` and `comms`.
     pub fn selects(&self, view: &View) -> bool {
         (self.pids.is_empty() || self.pids.contains(&view.pid))
             && (self.tids.is_empty() || self.tids.contains(&view.tid))
             && (self.comms.is_empty() || self.comms.contains(&view.comm()))
+    }
+}
+
+impl Profile {
+    /// Drops the entries whose code the query's filter refuses, which is known only once it is named.
+    pub(super) fn apply_filter(&mut self, query: &Query) {
+        let (code, filter) = (&self.code, &query.filter);
+        let depth = if filter.in_callers { usize::MAX } else { 1 };
+        let branch_source = self.label_index(Dimension::BranchSource);
+        let is_selected = |entry: Entry| {
+            let from = branch_source.map(|index| LocationId(entry.label(index) as u32));
+            let mut locations = entry.locations(code).take(depth).chain(from);
+            locations.any(|location| filter.selects_code(code, location))
+        };
+        for event in &mut self.events {
+            if filter.limits_code() {
+                event.retain(is_selected);
+            }
+            if query.relative {
+                event.recount();
+            }
+        }
     }
 }
 
@@ -106,11 +125,13 @@ enum TimeRange {
     Percent(f64, f64),
 }
 
+/// Text that is no [`TimeRanges`].
 #[derive(Debug, thiserror::Error)]
 #[error("'{0}' is not a time range; write START,STOP in seconds, or 10%/2, or 0%-25%")]
 pub struct TimeRangeError(String);
 
 impl TimeRanges {
+    /// Whether they let every time through.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

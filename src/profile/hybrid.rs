@@ -1,13 +1,13 @@
 //! A hybrid CPU records an event once for each kind of core. A profile adds these up.
 
-use super::derived::Origin;
-use super::entries::EventProfile;
 use super::query::Query;
 use super::reader::Reader;
 use crate::events::{EventName, is_core_pmu};
 use crate::format::event_kind;
+use crate::model::{EventProfile, Notice, Origin};
 
 /// The recorded events that differ only in their core PMU.
+#[derive(Default)]
 pub(super) struct CoreSums {
     recorded: usize,
     sums: Vec<Sum>,
@@ -28,8 +28,12 @@ enum Core {
 }
 
 impl CoreSums {
-    pub fn find(reader: &Reader, query: &Query) -> Self {
+    /// Looks at the events again, if a stream has brought more.
+    pub fn update(&mut self, reader: &Reader, query: &Query) {
         let recorded = reader.recording().events.len();
+        if recorded == self.recorded {
+            return;
+        }
         let mut sums: Vec<Sum> = Vec::new();
         for event in (0..recorded).filter(|_| !query.cores_apart) {
             let EventName { core, on_all_cores } = EventName::new(&reader.event_name(event).text());
@@ -51,40 +55,32 @@ impl CoreSums {
             }
         }
         sums.retain(|sum| sum.events.len() > 1);
-        Self { recorded, sums }
+        *self = Self { recorded, sums };
     }
 
-    /// For each of `count` events, the one that takes its samples. With `has_latency`, a twin of
-    /// each recorded event follows them.
-    pub fn destinations(&self, count: usize, has_latency: bool) -> Vec<usize> {
-        let mut destinations: Vec<usize> = (0..count).collect();
-        for Sum { events, .. } in &self.sums {
-            for &event in events {
-                destinations[event] = events[0];
-                if has_latency {
-                    destinations[self.recorded + event] = self.recorded + events[0];
-                }
-            }
-        }
-        destinations
+    /// The event that takes this one's samples.
+    pub fn destination(&self, event: usize) -> usize {
+        let sum = self.sums.iter().find(|sum| sum.events.contains(&event));
+        sum.map_or(event, |sum| sum.events[0])
     }
 
-    /// Names each sum, given the names of its parts, and marks the events that it has emptied.
-    pub fn describe(&self, events: &mut [EventProfile]) {
+    /// Names each sum, and marks the events that it has emptied. Returns the sums' notices.
+    pub fn describe(&self, events: &mut [EventProfile]) -> Vec<(usize, Notice)> {
+        let mut notices = Vec::new();
         for sum in &self.sums {
-            let parts = sum.events.iter().map(|&event| events[event].name.text());
-            let parts = parts.collect::<Vec<_>>().join(", ");
-            let first = &mut events[sum.events[0]];
-            first.name = sum.name.as_str().into();
-            if first.total.samples > 0 && matches!(sum.cores[0], Core::Named(_)) {
-                let name = &first.name;
-                let line = format!("{name} adds up the kinds of core; -e chooses one: {parts}.");
-                first.notices.push(line);
-            }
-            for &event in &sum.events[1..] {
-                events[event].origin = Origin::AddedTo(sum.events[0]);
+            let parts = sum
+                .events
+                .iter()
+                .map(|&it| events[it].name.clone())
+                .collect();
+            (sum.events[1..].iter()).for_each(|&event| events[event].origin = Origin::Summed);
+            events[sum.events[0]].name = sum.name.as_str().into();
+            if let Core::Named(_) = sum.cores[0] {
+                let event = sum.name.as_str().into();
+                notices.push((sum.events[0], Notice::CoreSum { event, parts }));
             }
         }
+        notices
     }
 }
 

@@ -1,13 +1,11 @@
 //! The records that say what each thread was doing, reduced to what a schedule needs.
 
-use std::io;
-
 use rayon::slice::ParallelSliceMut;
 
+use super::driver::{Consumer, Driver};
 use super::reader::Reader;
-use crate::base::parallel;
 use crate::format::{Activity, RawRecord, Record, SampleId, ThreadState};
-use crate::session::{Chunk, Item, Moment};
+use crate::session::{self, Chunk, Item, Moment};
 
 #[derive(Clone, Copy)]
 pub(super) struct Mark {
@@ -62,24 +60,38 @@ impl Mark {
     }
 }
 
+struct MarkPass<'a> {
+    reader: &'a Reader,
+    switch_events: &'a [usize],
+    marks: Vec<Mark>,
+}
+
+impl Consumer for MarkPass<'_> {
+    type Kept = ();
+    type Output = Vec<Mark>;
+
+    fn add(&mut self, item: Item, raw: RawRecord) {
+        let mark = mark_of(self.reader, item, raw, self.switch_events);
+        (self.marks).extend(mark.filter(|mark| SampleId::is_thread(mark.tid)));
+    }
+
+    fn finish(self) -> ((), Vec<Mark>) {
+        ((), self.marks)
+    }
+}
+
 /// The marks of `chunks`, by thread and then by time. `switch_events` are those that sample switches.
 pub(super) fn read(
     reader: &Reader,
     chunks: &[Chunk],
     switch_events: &[usize],
-) -> io::Result<Vec<Mark>> {
-    let of_chunk = |index: usize| {
-        let mut marks = Vec::new();
-        reader.session().visit(&chunks[index], |item, raw| {
-            let mark = mark_of(reader, item, raw, switch_events);
-            marks.extend(mark.filter(|mark| SampleId::is_thread(mark.tid)));
-        })?;
-        io::Result::Ok(marks)
-    };
-    let mut marks = Vec::new();
-    for part in parallel::map(chunks.len(), of_chunk) {
-        marks.extend(part?);
-    }
+) -> Result<Vec<Mark>, session::Error> {
+    let parts = Driver::default().run(reader.session(), chunks, |(), _| MarkPass {
+        reader,
+        switch_events,
+        marks: Vec::new(),
+    })?;
+    let mut marks: Vec<Mark> = parts.into_iter().flatten().collect();
     marks.par_sort_unstable_by_key(|mark| (mark.tid, mark.moment));
     // A record that reached the recorder late disproves what it had stated meanwhile.
     marks.dedup_by(|mark, earlier| {

@@ -4,17 +4,17 @@
 //! yet to be walked has to wait, so memory stays bounded with or without round markers.
 
 use std::collections::VecDeque;
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::code::LocationId;
+use super::driver::{Consumer, Driver};
 use super::filter::SampleFilter;
-use super::grain::Grain;
+use super::granularity::Granularity;
 use super::reader::Reader;
 use super::walker::{Walk, Walker, WalkerCache};
 use crate::base::{Name, parallel};
 use crate::format::{RawRecord, Record, SampleId};
+use crate::model::LocationId;
 use crate::session::{self, Chunk, Hit, Item, Moment};
 use crate::symbols::Detail;
 
@@ -22,13 +22,18 @@ use crate::symbols::Detail;
 const RUN_LEN: usize = 64 << 20;
 const RUN_RECORDS: usize = 64 << 10;
 
+/// Which records a [`Cursor`] gives, and what it looks up for them.
 #[derive(Clone, Debug, Default)]
 pub struct CursorOptions {
+    /// Give callers, not just the sampled address.
     pub stacks: bool,
+    /// Give no more than this many frames, innermost first.
     pub max_stack: Option<usize>,
     /// `None` leaves every location an address.
     pub detail: Option<Detail>,
-    pub grain: Grain,
+    /// Which addresses need not be told apart.
+    pub granularity: Granularity,
+    /// Which samples to give.
     pub filter: SampleFilter,
     /// Keep each sample's record, for the fields that a [`Step`] does not hold.
     pub sample_records: bool,
@@ -38,9 +43,10 @@ pub struct CursorOptions {
     pub other_kinds: Vec<u32>,
 }
 
+/// A position in a recording, from which it is read on in time order, some chunks at a time.
 pub struct Cursor {
     options: CursorOptions,
-    caches: Vec<WalkerCache>,
+    driver: Driver<WalkerCache>,
     chunks: VecDeque<Chunk>,
     horizon: Moment,
     /// The batches that have steps left, each with the number already given.
@@ -78,13 +84,18 @@ struct Details {
     record: Range<u32>,
 }
 
+/// What a [`Step`] has if it is a sample.
 #[derive(Clone, Copy, Debug)]
 pub struct SampleStep {
+    /// An index into the recording's events.
     pub event: u32,
     /// See [`Hit::sampler`].
     pub sampler: u32,
+    /// What the event counted since its previous sample.
     pub period: u64,
+    /// The sampled address as the process saw it.
     pub ip: u64,
+    /// How its stack ends.
     pub walk: Walk,
 }
 
@@ -101,13 +112,11 @@ struct Batch {
 }
 
 impl Cursor {
+    /// A cursor at the start.
     pub fn new(options: CursorOptions) -> Self {
-        let caches = std::iter::repeat_with(WalkerCache::default)
-            .take(parallel::width())
-            .collect();
         Self {
             options,
-            caches,
+            driver: Driver::default(),
             chunks: VecDeque::new(),
             horizon: Moment::default(),
             waiting: Vec::new(),
@@ -120,9 +129,6 @@ impl Cursor {
             reader.session_mut().hold_all();
         }
         if self.chunks.is_empty() {
-            if let Some(detail) = self.options.detail {
-                reader.preload(&self.options.filter, self.options.grain, detail);
-            }
             let Some(window) = reader.next_window()? else {
                 return Ok(
                     (!self.waiting.is_empty()).then(|| self.take_before(Moment::END, reader))
@@ -132,19 +138,15 @@ impl Cursor {
         }
         let (mut run, mut len, mut records) = (Vec::new(), 0, 0);
         while let Some(chunk) = self.chunks.pop_front_if(|_| {
-            records < RUN_RECORDS && len < RUN_LEN || run.len() < 2 * self.caches.len()
+            records < RUN_RECORDS && len < RUN_LEN || run.len() < 2 * parallel::width()
         }) {
             (len, records) = (len + chunk.size(), records + chunk.record_count());
             run.push(chunk);
         }
-        let walked = parallel::map_with(&mut self.caches, run.len(), |cache, index| {
-            walk_chunk(reader, &self.options, cache, &run[index])
-        });
+        let begin = |cache, chunk: &Chunk| StepPass::new(reader, &self.options, cache, chunk);
+        let batches = self.driver.run(reader.session(), &run, begin)?;
+        (self.waiting).extend(batches.into_iter().map(|batch| (Arc::new(batch), 0)));
         reader.symbolize(self.options.detail);
-        for batch in walked {
-            let batch = batch.map_err(|error| reader.session().error(error))?;
-            self.waiting.push((Arc::new(batch), 0));
-        }
         let limit = self
             .chunks
             .front()
@@ -180,25 +182,29 @@ impl Cursor {
 }
 
 impl Steps {
+    /// The number of records.
     pub fn len(&self) -> usize {
         self.order.len()
     }
 
+    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.order.is_empty()
     }
 
+    /// All of them.
     pub fn iter(&self) -> impl Iterator<Item = Step<'_>> {
         self.starting_at(0)
     }
 
+    /// Those from `index` on.
     pub fn starting_at(&self, index: usize) -> impl Iterator<Item = Step<'_>> {
         let step = |rank: &Rank| self.batches[rank.batch as usize].step(rank.index);
         self.order[index..].iter().map(step)
     }
 }
 
-struct Pass<'a> {
+struct StepPass<'a> {
     reader: &'a Reader,
     options: &'a CursorOptions,
     walker: Walker<'a>,
@@ -207,49 +213,65 @@ struct Pass<'a> {
     task: Option<(bool, u32)>,
 }
 
-fn walk_chunk(
-    reader: &Reader,
-    options: &CursorOptions,
-    cache: &mut WalkerCache,
-    chunk: &Chunk,
-) -> io::Result<Batch> {
-    let mut walker = Walker::new(
-        reader,
-        cache,
-        options.grain,
-        options.detail.unwrap_or_default(),
-    );
-    walker.addresses = Some(Vec::with_capacity(chunk.size().min(1 << 20) / 8));
-    let mut pass = Pass {
-        reader,
-        options,
-        walker,
-        batch: Batch {
+impl Consumer for StepPass<'_> {
+    type Kept = WalkerCache;
+    type Output = Batch;
+
+    #[inline]
+    fn add(&mut self, item: Item, raw: RawRecord) {
+        let CursorOptions {
+            filter,
+            other_kinds,
+            ..
+        } = self.options;
+        let run = self
+            .reader
+            .recording()
+            .tally
+            .sample_times
+            .unwrap_or_default();
+        match item {
+            Item::Hit(hit) if filter.covers(&hit.sample.id, run) => self.add_sample(&hit, raw),
+            Item::Other { id, moment } if other_kinds.contains(&raw.kind) => {
+                self.add_other(id, moment, raw)
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(mut self) -> (WalkerCache, Batch) {
+        self.batch.addresses = self.walker.addresses.take().unwrap_or_default();
+        let cache = self.walker.finish();
+        cache.locations.make_final(&mut self.batch.locations);
+        self.batch.order.sort_by_key(|rank| rank.moment);
+        (cache, self.batch)
+    }
+}
+
+impl<'a> StepPass<'a> {
+    fn new(
+        reader: &'a Reader,
+        options: &'a CursorOptions,
+        cache: WalkerCache,
+        chunk: &Chunk,
+    ) -> Self {
+        let detail = options.detail.unwrap_or_default();
+        let mut walker = Walker::new(reader, cache, options.granularity, detail);
+        walker.addresses = Some(Vec::with_capacity(chunk.size().min(1 << 20) / 8));
+        let batch = Batch {
             details: Vec::with_capacity(chunk.record_count()),
             order: Vec::with_capacity(chunk.record_count()),
             ..Batch::default()
-        },
-
-        task: None,
-    };
-    let run = reader.recording().tally.sample_times.unwrap_or_default();
-    reader.session().visit(chunk, |item, raw| match item {
-        Item::Hit(hit) if options.filter.covers(&hit.sample.id, run) => pass.add_sample(&hit, raw),
-        Item::Other { id, moment } if options.other_kinds.contains(&raw.kind) => {
-            pass.add_other(id, moment, raw)
+        };
+        Self {
+            reader,
+            options,
+            walker,
+            batch,
+            task: None,
         }
-        _ => {}
-    })?;
-    let addresses = pass.walker.addresses.take().unwrap_or_default();
-    pass.walker.finish().apply(&mut pass.batch.locations);
-    pass.batch.order.sort_by_key(|rank| rank.moment);
-    Ok(Batch {
-        addresses,
-        ..pass.batch
-    })
-}
+    }
 
-impl Pass<'_> {
     fn add_sample(&mut self, hit: &Hit, raw: RawRecord) {
         if self.walker.enter(hit) || self.task.is_none() {
             let view = self.walker.view();
@@ -375,6 +397,7 @@ impl Batch {
 }
 
 impl Step<'_> {
+    /// Who, when and where.
     pub fn id(&self) -> &SampleId {
         &self.details.id
     }
@@ -384,6 +407,7 @@ impl Step<'_> {
         self.details.sample
     }
 
+    /// The name that its thread had then.
     pub fn comm(&self) -> &Name {
         &self.batch.comms[self.details.comm as usize]
     }

@@ -1,44 +1,84 @@
-//! What to keep of each sample. The less is kept, the more samples share an entry.
+//! What to keep of each sample.
 
 use super::filter::SampleFilter;
-use super::grain::Grain;
-use crate::base::CpuSet;
+use super::granularity::Granularity;
+use crate::base::{CpuSet, Name};
 use crate::events::is_core_pmu;
+use crate::model::{Dimension, Label, Unit, ValueType};
 use crate::symbols::Detail;
 
+/// Which samples a profile holds, and what it keeps of them. The less it keeps, the more samples
+/// share an entry, and the sooner it is read.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     /// Keep callers, not just the sampled address.
     pub stacks: bool,
     /// Keep no more than this many frames, innermost first.
     pub max_stack: Option<usize>,
+    /// What to look up for each address.
     pub detail: Detail,
-    pub grain: Grain,
-    pub dimensions: Vec<Dimension>,
+    /// Which addresses need not be told apart.
+    pub granularity: Granularity,
+    /// What tells samples apart besides their stacks; 255 at most.
+    pub labels: Vec<Label>,
+    /// The first value of each sample, which views take shares of.
+    pub cost: Measure,
+    /// Its other values.
+    pub further_values: Vec<Measure>,
+    /// Which samples count.
     pub filter: SampleFilter,
     /// Count each taken branch, at its target, in place of each sample.
     pub branches: bool,
-    /// Weigh each sample by its weight field, such as a load's latency, in place of its period.
-    pub by_weight: bool,
     /// Totals count only what the filter lets through.
     pub relative: bool,
     /// Also list each sample with its time. Memory then follows the number of samples.
-    pub ticks: bool,
+    pub timed: bool,
     /// Derive waiting and wall-clock time, even if the recording was not made for that.
     pub waits: bool,
-    /// Also weigh each event's samples by the inverse of parallelism.
-    pub latency: bool,
     /// Only samples taken while this many threads ran; empty for all. Others stay in the totals.
     pub parallelism: CpuSet,
     /// Do not add up a hybrid CPU's events that differ only in their core PMU.
     pub cores_apart: bool,
 }
 
+/// Where a value of a sample comes from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Measure {
+    /// What its event counted since the previous sample.
+    #[default]
+    Period,
+    /// Its weight field, such as a load's latency, in place of its period.
+    Weight,
+    /// Its period, divided by the number of threads that were running.
+    Latency,
+    /// A tracepoint's field with the unit that it is in, or one of a pprof file's sample types.
+    Field(Name, Unit),
+}
+
+impl Measure {
+    /// `of_period` is the unit of the event's periods.
+    pub(super) fn value_type(&self, of_period: Unit) -> ValueType {
+        let (name, unit) = match self {
+            Self::Period => (ValueType::PERIOD.into(), of_period),
+            Self::Weight => (ValueType::PERIOD.into(), Unit::Count),
+            Self::Latency => (ValueType::LATENCY.into(), of_period),
+            Self::Field(name, unit) => (name.clone(), unit.clone()),
+        };
+        ValueType { name, unit }
+    }
+}
+
 impl Query {
+    /// The cost, then the further values.
+    pub fn measures(&self) -> impl Iterator<Item = &Measure> {
+        std::iter::once(&self.cost).chain(&self.further_values)
+    }
+
+    /// Whether it depends on how many threads were running.
     pub fn needs_parallelism(&self) -> bool {
-        self.latency
+        self.measures().any(|measure| *measure == Measure::Latency)
             || !self.parallelism.is_empty()
-            || self.dimensions.contains(&Dimension::Parallelism)
+            || self.labels.contains(&Dimension::Parallelism.into())
     }
 
     /// Makes sure that the profile can show the event of this name.
@@ -46,63 +86,11 @@ impl Query {
         self.cores_apart |= name.split('/').next().is_some_and(is_core_pmu);
     }
 
-    /// Adds a dimension, unless it is already kept.
-    pub fn keep(&mut self, dimension: Dimension) {
-        if !self.dimensions.contains(&dimension) {
-            self.dimensions.push(dimension);
+    /// Adds a label, unless it is already kept.
+    pub fn keep(&mut self, label: impl Into<Label>) {
+        let label = label.into();
+        if !self.labels.contains(&label) {
+            self.labels.push(label);
         }
-    }
-}
-
-/// A value of a sample, other than its stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Dimension {
-    /// A text.
-    Comm,
-    Pid,
-    Tid,
-    /// A text: the tid, a colon, and the last name that the thread had.
-    Thread,
-    /// A text: the same for the thread's process.
-    Process,
-    Cpu,
-    /// The number of threads that were on a CPU.
-    Parallelism,
-    /// The sampled address as the process saw it.
-    Ip,
-    /// A text: the process's arguments, or its comm where they were not recorded.
-    CommandLine,
-    /// A text.
-    Cgroup,
-    /// A text: a tracepoint's fields.
-    Trace,
-    /// The start of the sample's interval of this many nanoseconds.
-    Time(u64),
-    DataAddress,
-    /// A location.
-    DataLocation,
-    PhysicalAddress,
-    DataSource,
-    Weight,
-    InstructionLatency,
-    DataPageSize,
-    CodePageSize,
-    /// A location.
-    BranchSource,
-    /// 1 if predicted, 2 if mispredicted, 0 if the CPU does not say.
-    BranchPrediction,
-    BranchCycles,
-    BranchAborted,
-    BranchInTransaction,
-}
-
-impl Dimension {
-    /// Whether only a branch has it.
-    pub fn is_of_branch(&self) -> bool {
-        use Dimension::*;
-        matches!(
-            self,
-            BranchSource | BranchPrediction | BranchCycles | BranchAborted | BranchInTransaction
-        )
     }
 }

@@ -1,6 +1,5 @@
 //! When each thread ran and when it waited, worked out from switch records.
 
-use std::io;
 use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
@@ -8,7 +7,7 @@ use rayon::slice::ParallelSliceMut;
 use super::cpu_time::CpuTime;
 use super::marks::{self, Kind, Mark};
 use super::reader::Reader;
-use crate::session::Chunk;
+use crate::session::{self, Chunk};
 
 /// The kernel samples a switch and records it in one step. Where records were lost, a sample that
 /// is more nanoseconds than this before a switch record may be of another switch.
@@ -67,7 +66,7 @@ impl Schedule {
         chunks: &[Chunk],
         switch_events: &[usize],
         cpu_events: &[usize],
-    ) -> io::Result<Self> {
+    ) -> Result<Self, session::Error> {
         let recording = reader.recording();
         let mut marks = marks::read(reader, chunks, switch_events)?;
         for thread in marks.chunk_by_mut(|a, b| a.tid == b.tid) {

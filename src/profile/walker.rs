@@ -1,11 +1,11 @@
 //! Turns a sample's addresses into locations, unwinding its stack copy if it has one.
 
-use super::code::{Location, LocationId};
-use super::grain::Grain;
-use super::locations::{LocationCache, Numbers};
+use super::granularity::Granularity;
+use super::locations::LocationCache;
 use super::reader::Reader;
 use crate::base::{Arch, CpuMode, ObjectKind, StopReason};
 use crate::format::{Attr, Callchain, SampleId, Words, branch_bit, sample_bit};
+use crate::model::{Address, Location, LocationId};
 use crate::session::{AddressSpace, Hit, Mapping, Moment, Objects, View};
 use crate::symbols::Detail;
 use crate::unwind::{self, Snapshot, Unwinder};
@@ -22,10 +22,11 @@ const NOWHERE: Mapping = Mapping {
 /// What one worker keeps from chunk to chunk.
 #[derive(Default)]
 pub struct WalkerCache {
-    locations: LocationCache,
+    pub(super) locations: LocationCache,
     unwinder: Unwinder,
     unwound: Vec<unwind::Frame>,
-    /// The last kernel and user runs. The next sample of a thread mostly has the same callers.
+    /// The last kernel and user runs. The next sample of a thread mostly has the same callers, and
+    /// reusing their numbers saves a sixth of a report of deep stacks.
     runs: [LastRun; 2],
 }
 
@@ -38,13 +39,12 @@ struct LastRun {
 /// Walks the samples of one chunk.
 pub struct Walker<'a> {
     reader: &'a Reader,
-    cache: &'a mut WalkerCache,
+    cache: WalkerCache,
     arch: Arch,
-    grain: Grain,
+    granularity: Granularity,
     detail: Detail,
     view: View<'a>,
     space: Option<&'a AddressSpace>,
-    last_mapping: Mapping,
     time: u64,
     /// A location was met whose meaning depends on the time.
     met_jit: bool,
@@ -58,6 +58,7 @@ pub struct Walker<'a> {
 /// What is known of a stack besides its locations.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Walk {
+    /// Why it ends where it does.
     pub stop: StopReason,
     /// The callchain does not start at the sampled address, so its own start is the second location.
     pub skid: bool,
@@ -72,8 +73,8 @@ impl<'a> Walker<'a> {
     /// `detail` is what the locations will be named with.
     pub fn new(
         reader: &'a Reader,
-        cache: &'a mut WalkerCache,
-        grain: Grain,
+        mut cache: WalkerCache,
+        granularity: Granularity,
         detail: Detail,
     ) -> Self {
         cache.runs.iter_mut().for_each(LastRun::clear);
@@ -87,11 +88,10 @@ impl<'a> Walker<'a> {
             reader,
             cache,
             arch,
-            grain,
+            granularity,
             detail,
             view,
             space: None,
-            last_mapping: NOWHERE,
             time: 0,
             met_jit: false,
             first: None,
@@ -110,7 +110,7 @@ impl<'a> Walker<'a> {
         }
         let space = self.view.user_space(hit.sample.mode());
         if space.map(std::ptr::from_ref) != self.space.map(std::ptr::from_ref) {
-            (self.space, self.last_mapping) = (space, NOWHERE);
+            self.space = space;
             self.cache.runs[1].clear();
         }
         self.time = time;
@@ -122,25 +122,26 @@ impl<'a> Walker<'a> {
         &self.view
     }
 
-    /// Ends the chunk. What it returns must be applied to all that walks appended.
-    pub fn finish(self) -> Numbers<'a> {
-        self.cache.locations.settle(self.reader)
+    /// Ends the chunk. The cache can then make final the numbers that walks appended.
+    pub fn finish(mut self) -> WalkerCache {
+        self.cache.locations.look_up(&self.reader.locations);
+        self.cache
     }
 
     /// The location of an address that may be the kernel's or the process's.
     pub fn locate_anywhere(&mut self, address: u64) -> LocationId {
         let in_kernel = self.user_mapping(address).is_none()
             && (address >> 63 == 1 || self.view.kernel_mapping(address).is_some());
-        let location = self.location(
-            address,
-            if in_kernel {
-                CpuMode::Kernel
-            } else {
-                CpuMode::User
-            },
-            false,
-        );
-        self.cache.locations.id(self.reader, location)
+        let mode = if in_kernel {
+            CpuMode::Kernel
+        } else {
+            CpuMode::User
+        };
+        let location = match self.translate(address, mode, false) {
+            (address, 0) => Location::Native(address),
+            (address, epoch) => Location::Jit(address, epoch),
+        };
+        self.cache.locations.id(&self.reader.locations, location)
     }
 
     /// Appends provisional numbers for a sample's locations: the sampled address, then its callers, then
@@ -203,7 +204,7 @@ impl<'a> Walker<'a> {
     }
 
     /// Like [`Walker::walk`], but keeps at most `limit` addresses, and always the sampled one.
-    #[inline]
+    #[inline(always)]
     pub fn walk_up_to(&mut self, hit: &Hit, limit: Option<usize>, out: &mut Vec<u32>) -> Walk {
         if limit == Some(0) {
             self.note([hit.sample.ip]);
@@ -292,34 +293,35 @@ impl<'a> Walker<'a> {
     }
 
     #[inline]
-    fn user_mapping(&mut self, address: u64) -> Option<Mapping> {
-        if !self.last_mapping.contains(address) {
-            self.last_mapping = self.space?.find(address)?;
-        }
-        Some(self.last_mapping)
+    fn user_mapping(&self, address: u64) -> Option<Mapping> {
+        self.space?.find(address)
     }
 
     #[inline]
     fn number(&mut self, address: u64, mode: CpuMode, is_return: bool) -> u32 {
         self.first.get_or_insert((address, mode));
-        let mut location = self.location(address, mode, is_return);
-        if location.object == Objects::UNKNOWN {
-            if self.grain == Grain::Name {
-                (location.offset, location.is_span) = (0, true);
+        let (mut at, epoch) = self.translate(address, mode, is_return);
+        if epoch != 0 {
+            let location = Location::Jit(at, epoch);
+            return self.cache.locations.id(&self.reader.locations, location).0;
+        } else if at.object == Objects::UNKNOWN {
+            if self.granularity == Granularity::Name {
+                (at.offset, at.is_span) = (0, true);
             }
-        } else if self.grain != Grain::Address
+        } else if self.granularity != Granularity::Address
             && mode == CpuMode::User
-            && (address ^ location.offset).is_multiple_of(Location::SPAN_ALIGNMENT)
-            && let Some(span) = self.reader.span_at(location, self.detail)
+            && (address ^ at.offset).is_multiple_of(Address::SPAN_ALIGNMENT)
+            && let Some(span) = self.reader.span_at(at, self.detail)
         {
             return span.0;
         }
-        self.cache.locations.provisional(self.reader, location)
+        self.cache.locations.provisional(at)
     }
 
+    /// A run-time address as one in an object, and the epoch of its code if a JIT made that.
     // Returned through memory, its fields would be read before their stores are done.
     #[inline(always)]
-    fn location(&mut self, address: u64, mode: CpuMode, is_return: bool) -> Location {
+    fn translate(&mut self, address: u64, mode: CpuMode, is_return: bool) -> (Address, u32) {
         let probe = address.saturating_sub(is_return.into());
         let mapping = match mode {
             CpuMode::Kernel if is_return => self.view.kernel_caller_mapping(probe),
@@ -335,14 +337,9 @@ impl<'a> Walker<'a> {
         {
             (epoch, self.met_jit) = (names.epoch(probe, self.time), true);
         }
-        Location {
-            object,
-            offset,
-            epoch,
-            mode,
-            is_return: is_return && object != Objects::UNKNOWN,
-            is_span: false,
-        }
+        let mut translated = Address::new(object, offset, mode);
+        translated.is_return = is_return && object != Objects::UNKNOWN;
+        (translated, epoch)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::{Identity, JitFile, JitImage, JitRecords, Name};
 
@@ -56,6 +56,23 @@ impl JitImages {
 
     pub fn note_cached(&mut self, pid: u32, dump: bool, path: Name, identity: Identity) {
         self.cached.insert((pid, dump), (path, identity));
+    }
+
+    /// Drops the images that have ended, except `kept` and those that they were forked from.
+    pub fn forget_ended_but(&mut self, kept: impl Iterator<Item = ImageId>) {
+        let lineage = |id| std::iter::successors(Some(id), |id| self.images.get(id)?.parent);
+        let kept: FxHashSet<ImageId> = kept
+            .flat_map(|id| lineage(id).take(1 + MAX_ANCESTORS))
+            .collect();
+        for (id, _) in
+            (self.images).extract_if(|id, image| image.ended.is_some() && !kept.contains(id))
+        {
+            self.records.remove(&(id, false));
+            self.records.remove(&(id, true));
+            if self.last.get(&id.0) == Some(&id.1) {
+                self.last.remove(&id.0);
+            }
+        }
     }
 
     pub fn describe(&self, id: ImageId) -> JitImage {

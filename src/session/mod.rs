@@ -3,10 +3,7 @@
 //! A [`Session`] hands out windows of chunks. When it does, its [`Timeline`] already holds all that
 //! those chunks need, so they can be visited in any order and in parallel.
 
-#![warn(missing_docs)]
-
 mod address_space;
-mod advice;
 mod chunk;
 mod file;
 mod framer;
@@ -31,7 +28,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use address_space::{AddressSpace, Mapping};
-pub(crate) use advice::{Advice, Endings, NOTABLE_PERCENT, is_notable};
 pub use chunk::Chunk;
 pub use items::{Hit, Item};
 pub(crate) use jit_images::map_path;
@@ -51,7 +47,7 @@ use source::{Progress, Source};
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {name}: {cause}")]
 pub struct Error {
-    name: String,
+    pub(crate) name: String,
     /// Why not.
     pub cause: Cause,
 }
@@ -80,6 +76,10 @@ pub enum Cause {
     /// The temporary file for piped or compressed data cannot grow.
     #[error("{0}; free space in TMPDIR, where piped and compressed data waits")]
     NoSpace(io::Error),
+    /// It is no recording. `start` has been read from it, and `rest` follows.
+    #[error("{}", HeaderError::NotPerfData)]
+    #[allow(missing_docs, reason = "its comment names the fields")]
+    OtherFormat { start: Vec<u8>, rest: File },
     /// Its header is wrong.
     #[error(transparent)]
     Header(#[from] HeaderError),
@@ -196,20 +196,15 @@ impl Session {
         self.scanner.timeline.forget_before(moment);
     }
 
+    /// See [`Timeline::forget_objects`].
+    pub fn forget_objects(&mut self) {
+        self.scanner.timeline.forget_objects();
+    }
+
     /// Scans on. An uncompressed file is one window; a live stream gives one whenever it pauses.
     pub fn next_window(&mut self) -> Result<Option<Window>, Error> {
         self.gather_late_damage();
         self.scan().map_err(|cause| self.error(cause))
-    }
-
-    /// A session of its own over the start of a large file that this one has yet to scan.
-    pub(crate) fn preview(&self) -> Option<Self> {
-        let is_fresh = self.recording().file_header.is_some() && self.scanner.chunks.position == 0;
-        let source = self.sources.front().filter(|_| is_fresh)?.preview()?;
-        let mut scanner = Scanner::default();
-        (scanner.recording, scanner.timed) = (self.recording().clone(), self.scanner.timed);
-        scanner.adopt_features();
-        Some(Self::over(scanner, vec![source]))
     }
 
     /// Whether the last window has been handed out.

@@ -42,6 +42,10 @@ impl<T> Versions<T> {
         self.0.last().map(|(_, value)| value)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|(_, value)| value)
+    }
+
     pub fn latest_mut(&mut self) -> Option<&mut T> {
         self.0.last_mut().map(|(_, value)| value)
     }

@@ -1,6 +1,6 @@
 //! The objects that a recording maps, and what is known of their identity.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::Mapping;
 use super::jit_images::{ImageId, JitImages, map_path};
@@ -17,11 +17,15 @@ const KERNEL: &[u8] = b"[kernel.kallsyms]";
 pub struct Objects {
     pub(super) arch: Arch,
     mapped: Interner<ObjectKey>,
+    /// Those that records have named since objects were last forgotten.
+    recent: FxHashSet<ObjectId>,
+    /// Those that are forgotten, whose ids new objects take.
+    free: Interner<ObjectId>,
     /// For each path, its build-id, or `None` if the table lists several.
     listed: FxHashMap<Name, Option<BuildId>>,
     /// For each path mapped without an id, its inode, or `None` if there were several.
     inodes: FxHashMap<Name, Option<u64>>,
-    /// The content hash of each file that was mapped under a stand-in.
+    /// The content hash of each file that was mapped under a provisional id.
     pub(super) hashes: FxHashMap<BuildId, BuildId>,
     kernel: Option<(Name, BuildId)>,
     pub(super) jit: JitImages,
@@ -37,6 +41,8 @@ impl Default for Objects {
         Self {
             arch: Arch::Other,
             mapped: Interner::from_iter([unknown]),
+            recent: FxHashSet::default(),
+            free: Interner::default(),
             listed: FxHashMap::default(),
             inodes: FxHashMap::default(),
             hashes: FxHashMap::default(),
@@ -50,6 +56,7 @@ impl Objects {
     /// Where addresses outside every mapping belong.
     pub const UNKNOWN: ObjectId = ObjectId(0);
 
+    /// Every id, from the lowest.
     pub fn ids(&self) -> impl ExactSizeIterator<Item = ObjectId> + use<> {
         (0..self.mapped.len() as u32).map(ObjectId)
     }
@@ -60,6 +67,8 @@ impl Objects {
         &self.mapped[id.index()]
     }
 
+    /// What an object is.
+    /// What sort of object it is.
     #[inline]
     pub fn kind(&self, id: ObjectId) -> &ObjectKind {
         &self.mapped[id.index()].kind
@@ -82,14 +91,17 @@ impl Objects {
             _ if self.inodes.get(&key.path) == Some(&None) => None,
             _ => self.listed.get(&key.path).copied().flatten(),
         };
-        let hashed = |identity: Identity| match self.hashes.get(&identity.provisional_id()) {
-            Some(&hash) => identity.with_hash(hash),
-            None => identity,
-        };
-        key.identity = (key.identity.map(hashed)).or(listed.map(Identity::BuildId));
+        key.identity = (key.identity.map(|it| self.hashed(it))).or(listed.map(Identity::BuildId));
         key
     }
 
+    /// The identity that replaces a provisional one, once the recorder has hashed the file.
+    pub(crate) fn hashed(&self, identity: Identity) -> Identity {
+        let hash = self.hashes.get(&identity.provisional_id());
+        hash.map_or(identity, |&hash| identity.with_hash(hash))
+    }
+
+    /// Takes in an entry of the recording's table of build-ids.
     pub fn list_build_id(&mut self, entry: &BuildIdEntry) {
         let is_module = match entry.path.first() {
             Some(b'[') => !entry.path.starts_with(b"[kernel.") && !entry.path.starts_with(b"[vdso"),
@@ -117,7 +129,33 @@ impl Objects {
     }
 
     pub(super) fn intern(&mut self, key: ObjectKey) -> ObjectId {
-        ObjectId(self.mapped.insert_full(key).0 as u32)
+        let id = match (self.free.last(), self.mapped.get_index_of(&key)) {
+            (_, Some(known)) => ObjectId(known as u32),
+            (Some(&free), None) => {
+                // It fails only for a key that is there already.
+                let _ = self.mapped.replace_index(free.index(), key);
+                free
+            }
+            (None, None) => ObjectId(self.mapped.insert_full(key).0 as u32),
+        };
+        self.free.swap_remove(&id);
+        self.recent.insert(id);
+        id
+    }
+
+    /// Recent objects stay too, since their mappings may still be waiting for their turn.
+    pub(super) fn forget_all_but(&mut self, mut kept: FxHashSet<ObjectId>) -> Vec<ObjectId> {
+        kept.extend(self.recent.drain().chain([Self::UNKNOWN]));
+        let keys = || kept.iter().map(|id| &self.mapped[id.index()]);
+        let paths: FxHashSet<&Name> = keys().map(|key| &key.path).collect();
+        self.inodes.retain(|path, _| paths.contains(path));
+        self.jit
+            .forget_ended_but(keys().filter_map(|key| match &key.kind {
+                ObjectKind::Jit(image) => Some((image.pid, image.started)),
+                _ => None,
+            }));
+        let unused = self.ids().filter(|id| !kept.contains(id));
+        unused.filter(|&id| self.free.insert(id)).collect()
     }
 
     pub(super) fn user_mapping(&mut self, map: &Mmap) -> Mapping {

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Advice;
 use crate::base::{Arch, Name};
 use crate::format::{
     Endian, EventTable, Features, FileHeader, Flag, Malformed, RawRecord, SampleId, Setup,
-    record_kind,
 };
 
 /// What is known about a recording apart from its samples and its tasks.
@@ -135,51 +133,6 @@ impl Recording {
             Some(event) => SampleId::decode_trailer(raw, &event.attr),
             None => Ok(SampleId::default()),
         }
-    }
-
-    /// What the reader should be told about the file itself.
-    pub fn notices(&self) -> Vec<String> {
-        let (name, tally) = (&self.name, &self.tally);
-        let mut notices = Vec::new();
-        if let Some(Damage { part, offset, kind }) = tally.damage {
-            let part = part.map_or(String::new(), |number| format!("/data.{number}"));
-            let unproven = match tally.lost_build_ids {
-                true => {
-                    " Its build-ids are lost, so names are right only for files that are unchanged."
-                }
-                false => "",
-            };
-            notices.push(format!(
-                "Warning: {name}{part} is damaged at offset {offset}: {kind}. Every whole record was used; copy or record it again for the rest.{unproven}"
-            ));
-        } else if tally.unfinished {
-            notices.push(format!(
-                "{name} is still being written, or its recorder was killed. All that was written is whole."
-            ));
-        }
-        let advice = Advice::new(tally.setup, self.events.iter().map(|event| &event.attr));
-        notices.extend(advice.overflowed(tally.lost(), tally.sample_count()));
-        let (first, last) = tally.sample_times.unwrap_or_default();
-        notices.extend(advice.throttled(tally.throttles, last - first));
-        if tally.aux_bytes > 0 {
-            notices.push(format!(
-                "{} bytes of hardware trace (AUX data) were skipped; 'perf inject --itrace' turns them into samples.",
-                tally.aux_bytes
-            ));
-        }
-        let kinds = tally.records.iter();
-        let unknown = kinds.filter(|(kind, _)| record_kind::name(**kind).is_none());
-        if let count @ 1.. = unknown.map(|(_, count)| count).sum::<u64>() {
-            notices.push(format!(
-                "{count} records of unknown types were skipped; {name} is from a newer perf, or corrupt."
-            ));
-        }
-        if !self.events.is_unambiguous() {
-            notices.push(format!(
-                "The samples of {name} carry no event id, so all are counted under its first event."
-            ));
-        }
-        notices
     }
 }
 

@@ -1,7 +1,7 @@
 //! Opens a file, a directory or a stream, and feeds its bytes to the scanner.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -19,7 +19,6 @@ use crate::format::{Header, HeaderError};
 const STREAM_BUFFER: usize = 512 << 10;
 /// A recorder advances its header a few times a second, so a second try nearly always holds.
 const OPEN_TRIES: usize = 8;
-const PREVIEW_LEN: usize = 2 << 20;
 
 /// One run of records, with its own zstd stream.
 pub(super) struct Source {
@@ -52,13 +51,19 @@ pub(super) enum Progress {
 
 /// Reads the header into `scanner`, and returns the sources of the records.
 pub(super) fn open(
-    file: File,
+    mut file: File,
     directory: Option<&Path>,
     scanner: &mut Scanner,
 ) -> Result<Vec<Source>, Cause> {
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return open_stream(file, scanner);
+    let (metadata, mut start) = (file.metadata()?, Vec::new());
+    if metadata.is_file() {
+        file.rewind()?;
+    }
+    ((&mut file).take(Header::PIPE_SIZE as u64)).read_to_end(&mut start)?;
+    if !Header::may_start(&start) && directory.is_none() {
+        return Err(Cause::OtherFormat { start, rest: file });
+    } else if !metadata.is_file() {
+        return open_stream(file, start, scanner);
     }
     scanner.recording.modified = metadata.modified().ok();
     let mut sources = vec![open_file(&file, scanner)?];
@@ -84,11 +89,12 @@ pub(super) fn check_owner(file: &File) -> Result<(), Cause> {
     }
 }
 
-fn open_stream(mut file: File, scanner: &mut Scanner) -> Result<Vec<Source>, Cause> {
-    let mut start = Vec::new();
-    (&mut file)
-        .take(Header::PIPE_SIZE as u64)
-        .read_to_end(&mut start)?;
+/// `start` is what has been read of it.
+fn open_stream(
+    mut file: File,
+    start: Vec<u8>,
+    scanner: &mut Scanner,
+) -> Result<Vec<Source>, Cause> {
     match Header::decode(&start) {
         Ok(Header::Pipe(endian)) => {
             scanner.recording.endian = endian;
@@ -188,17 +194,6 @@ impl Source {
         match &self.bytes {
             Bytes::Mapped { file, .. } => Some(file),
             Bytes::Stream { .. } => None,
-        }
-    }
-
-    /// The first few samples of a file that takes a while to scan.
-    pub fn preview(&self) -> Option<Self> {
-        match &self.bytes {
-            Bytes::Mapped { file, rest } if rest.len() > 4 * PREVIEW_LEN => Some(Self::mapped(
-                file.clone(),
-                rest.start..rest.start + PREVIEW_LEN,
-            )),
-            _ => None,
         }
     }
 

@@ -9,11 +9,8 @@ use super::plt::Plt;
 use super::spans::{Cuts, Spans};
 use super::table::{Found, SymbolTable};
 use super::{Detail, Place, Signature, SymbolKind};
-use crate::base::{ObjectKey, ObjectKind, parallel};
-use crate::binary::{Binary, Section, Store};
-
-/// In bytes of `.eh_frame`.
-const FRAMES_WORTH_A_THREAD: usize = 256 << 10;
+use crate::base::{ObjectKey, ObjectKind};
+use crate::binary::{Binary, Store};
 
 /// How the offsets of places become the file's addresses.
 #[derive(Clone, Copy, Debug)]
@@ -42,21 +39,12 @@ impl ElfNames {
         let stripped = stripped && debug_file.is_none();
         let mini = || stripped.then(|| binary.mini_debug_info()).flatten();
         let companion = debug_file.or_else(|| mini().map(Arc::new));
-        let (table, bounds) = (
-            || SymbolTable::new(&binary, companion, stripped),
-            OnceLock::new(),
-        );
-        let is_large = |section: Section| section.data.len() > FRAMES_WORTH_A_THREAD;
-        let symbols = match stripped && binary.eh_frame().is_some_and(is_large) {
-            true => parallel::both(table, || _ = bounds.set(FrameBounds::new(&binary))).0,
-            false => table(),
-        };
         Self {
-            symbols,
+            symbols: SymbolTable::new(&binary, companion, stripped),
             stripped,
             plt: Plt::new(&binary),
             binary,
-            bounds,
+            bounds: OnceLock::new(),
             debug_info: OnceLock::new(),
             cuts: OnceLock::new(),
         }

@@ -119,15 +119,6 @@ impl Resolver {
         }
     }
 
-    /// Does the part of [`Resolver::resolve`] that is the same for any places.
-    pub fn prepare(&self, key: &ObjectKey, detail: Detail) {
-        if let Ok(Names::Elf(names, _)) = self.names(key)
-            && let Some(debug_info) = names.debug_info(&self.store, key, detail)
-        {
-            debug_info.expand();
-        }
-    }
-
     fn names(&self, key: &ObjectKey) -> Result<Names, String> {
         let find = || match &key.kind {
             ObjectKind::File { .. } | ObjectKind::Vdso => {

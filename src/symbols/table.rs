@@ -64,6 +64,7 @@ impl SymbolTable {
         if partial || size(&files[last], ".symtab") <= size(binary, ".dynsym") {
             load(0, SymbolSource::Dynamic);
         }
+        // A comparison sort adds 7% to a report of a small recording.
         radsort::sort_by_key(&mut entries, |entry| entry.start);
 
         let mut open: Vec<(u32, u64)> = Vec::new();

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::analysis::annotate::{Annotation, Line, LineKind, Subject};
-use crate::profile::{EventProfile, Profile, Weight};
+use crate::model::{EventProfile, Profile, Weight};
 
 /// Lines below this share of their function are left out of the summary.
 const SUMMARY_MIN_PERCENT: f64 = 0.5;

@@ -6,7 +6,15 @@ use super::record_text::write_record;
 use super::text::{pad, write_hex};
 use crate::base::parallel;
 use crate::format::{RawRecord, Sample};
-use crate::session::{Chunk, Item, Session};
+use crate::profile::{Consumer, consume};
+use crate::session::{Chunk, Item, Moment, Session};
+
+/// The text of one chunk.
+struct Dump<'a> {
+    chunk: &'a Chunk,
+    text: &'a mut Vec<u8>,
+    last: Option<Moment>,
+}
 
 /// Dumps the chunks of one window, in file order.
 pub fn write(
@@ -21,30 +29,49 @@ pub fn write(
         chunks.len(),
         || (),
         |(), index, text| {
-            let (chunk, mut last) = (&chunks[index], None);
-            let visited = session.visit(chunk, |item, raw| {
-                let (id, moment) = match item {
-                    Item::Hit(hit) => (hit.sample.id, hit.moment),
-                    Item::Other { id, moment } => (id, moment),
-                };
-                // A record that reads a group is visited once for each member.
-                if last.replace(moment) == Some(moment) {
-                    return;
-                }
-                let offset = chunk.offset_of(moment.position);
-                let _ = write_bytes(text, raw, offset);
-                let _ = write!(text, "{} {offset:#x} [{:#x}]: ", id.time, raw.bytes.len());
-                match item {
-                    Item::Hit(hit) => _ = write_sample(text, hit.sample),
-                    Item::Other { .. } => write_record(text, raw),
-                }
-            });
-            if let Err(error) = visited {
-                let _ = failure.set(error);
-            }
+            let dump = Dump {
+                chunk: &chunks[index],
+                text,
+                last: None,
+            };
+            let _ = consume(session, &chunks[index], dump).map_err(|why| failure.set(why));
         },
     )?;
-    failure.into_inner().map_or(Ok(()), Err)
+    failure
+        .into_inner()
+        .map_or(Ok(()), |why| Err(io::Error::other(why)))
+}
+
+impl Consumer for Dump<'_> {
+    type Kept = ();
+    type Output = ();
+
+    fn add(&mut self, item: Item, raw: RawRecord) {
+        let (id, moment) = match item {
+            Item::Hit(hit) => (hit.sample.id, hit.moment),
+            Item::Other { id, moment } => (id, moment),
+        };
+        // A record that reads a group is visited once for each member.
+        if self.last.replace(moment) == Some(moment) {
+            return;
+        }
+        let offset = self.chunk.offset_of(moment.position);
+        let _ = write_bytes(self.text, raw, offset);
+        let _ = write!(
+            self.text,
+            "{} {offset:#x} [{:#x}]: ",
+            id.time,
+            raw.bytes.len()
+        );
+        match item {
+            Item::Hit(hit) => _ = write_sample(self.text, hit.sample),
+            Item::Other { .. } => write_record(self.text, raw),
+        }
+    }
+
+    fn finish(self) -> ((), ()) {
+        ((), ())
+    }
 }
 
 fn write_bytes(out: &mut Vec<u8>, raw: RawRecord, offset: u64) -> io::Result<()> {

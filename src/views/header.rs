@@ -6,12 +6,14 @@ use std::time::UNIX_EPOCH;
 use super::attr::attr_fields;
 use crate::base::Name;
 use crate::format::{Features, feature, record_kind};
-use crate::profile::Reader;
 use crate::session::Recording;
 
-/// `full` adds the topology, as perf's `-I` does.
-pub fn write_header(out: &mut dyn Write, reader: &Reader, full: bool) -> io::Result<()> {
-    let recording = reader.recording();
+fn event_name(recording: &Recording, event: usize) -> Name {
+    recording.events[event].name.clone().unwrap_or_default()
+}
+
+/// `recording` is that of a [`Source`](crate::model::Source), whose events all have names. `full` adds the topology, as perf's `-I` does.
+pub fn write_header(out: &mut dyn Write, recording: &Recording, full: bool) -> io::Result<()> {
     let features = &recording.features;
     writeln!(out, "# ========")?;
     if let Some(since_epoch) = recording
@@ -35,7 +37,7 @@ pub fn write_header(out: &mut dyn Write, reader: &Reader, full: bool) -> io::Res
         let fields = attr_fields(&event.attr)
             .into_iter()
             .map(|(name, value)| format!(", {name} = {value}"));
-        let (name, ids) = (reader.event_name(index), joined(&event.ids, ", "));
+        let (name, ids) = (event_name(recording, index), joined(&event.ids, ", "));
         writeln!(
             out,
             "# event : name = {name}, , id = {{ {ids} }}{}",
@@ -59,7 +61,7 @@ pub fn write_header(out: &mut dyn Write, reader: &Reader, full: bool) -> io::Res
         writeln!(
             out,
             "# group: {name}{{{}}}",
-            joined(members.map(|event| reader.event_name(event)), ",")
+            joined(members.map(|event| event_name(recording, event)), ",")
         )?;
     }
     write_times(out, recording)?;
@@ -195,8 +197,8 @@ fn write_times(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
 }
 
 /// The number of records of each type, and of samples of each event.
-pub fn write_stats(out: &mut dyn Write, reader: &Reader) -> io::Result<()> {
-    let tally = &reader.recording().tally;
+pub fn write_stats(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
+    let tally = &recording.tally;
     let mut counts = tally.records.clone();
     counts.insert(record_kind::SAMPLE, tally.sample_count() + tally.strays);
     let total: u64 = counts.values().sum();
@@ -222,7 +224,7 @@ pub fn write_stats(out: &mut dyn Write, reader: &Reader) -> io::Result<()> {
         writeln!(
             out,
             "{} stats:\n{:>20} events: {count:>10}",
-            reader.event_name(event),
+            event_name(recording, event),
             "SAMPLE"
         )?;
     }

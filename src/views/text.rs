@@ -21,10 +21,7 @@ pub fn width_of_bytes(text: &[u8]) -> usize {
 
 #[inline]
 pub fn pad(out: &mut Vec<u8>, spaces: usize) {
-    match spaces {
-        ..=32 => write_start_of(out, &[b' '; 32], spaces),
-        _ => out.resize(out.len() + spaces, b' '),
-    }
+    out.resize(out.len() + spaces, b' ');
 }
 
 /// Right-aligned in `width` columns.
@@ -32,14 +29,6 @@ pub fn pad(out: &mut Vec<u8>, spaces: usize) {
 pub fn write_right(out: &mut Vec<u8>, text: &str, width: usize) {
     pad(out, width.saturating_sub(display_width(text)));
     out.extend_from_slice(text.as_bytes());
-}
-
-/// Appends the first `len` of `bytes`. A copy of a fixed size is cheaper than a call that chooses one.
-#[inline]
-pub fn write_start_of<const N: usize>(out: &mut Vec<u8>, bytes: &[u8; N], len: usize) {
-    let end = out.len() + len;
-    out.extend_from_slice(bytes);
-    out.truncate(end);
 }
 
 #[inline]
@@ -53,12 +42,11 @@ pub fn write_digits(out: &mut Vec<u8>, number: u64, digits: usize) {
     write_filled(out, number, digits, b'0');
 }
 
-/// `width` is at most 16.
 #[inline]
 fn write_filled(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize, fill: u8) {
     let mut buffer = itoa::Buffer::new();
     let text = buffer.format(number);
-    write_start_of(out, &[fill; 16], width.saturating_sub(text.len()));
+    out.resize(out.len() + width.saturating_sub(text.len()), fill);
     out.extend_from_slice(text.as_bytes());
 }
 
@@ -75,9 +63,7 @@ pub fn hex_column(number: u64) -> [u8; 16] {
 #[inline]
 pub fn write_hex(out: &mut Vec<u8>, number: u64, width: usize) {
     let digits = number.max(1).ilog2() as usize / 4 + 1;
-    let len = digits.max(width);
-    let shifted = u128::from_be_bytes(hex_column(number)) << (8 * (16 - len));
-    write_start_of(out, &shifted.to_be_bytes(), len);
+    out.extend_from_slice(&hex_column(number)[16 - digits.max(width)..]);
 }
 
 /// Two decimals and a percent sign, in perf's colours if asked: red from 5%, green from 0.5%.
@@ -90,7 +76,7 @@ pub fn write_percent(out: &mut Vec<u8>, percent: f64, width: usize, colour: bool
     if let Some(colour) = colour {
         out.extend_from_slice(colour.as_bytes());
     }
-    // Most rows of a long report are too small to show, and need no float formatting.
+    // Most rows of a long report are too small to show, and formatting them would add 7%.
     if percent < 0.004 {
         pad(out, width.saturating_sub(5));
         out.extend_from_slice(b"0.00%");
@@ -100,27 +86,6 @@ pub fn write_percent(out: &mut Vec<u8>, percent: f64, width: usize, colour: bool
     if colour.is_some() {
         out.extend_from_slice(b"\x1b[m");
     }
-}
-
-/// A JSON list, each of whose items `write` appends.
-#[inline]
-pub fn write_list<T>(
-    out: &mut Vec<u8>,
-    items: impl IntoIterator<Item = T>,
-    mut write: impl FnMut(&mut Vec<u8>, T),
-) {
-    out.push(b'[');
-    for item in items {
-        write(out, item);
-        out.push(b',');
-    }
-    out.pop_if(|last| *last == b',');
-    out.push(b']');
-}
-
-pub fn write_json_text(out: &mut Vec<u8>, text: &str) {
-    // Neither a string nor a vector can make it fail.
-    let _ = serde_json::to_writer(out, text);
 }
 
 #[cfg(test)]

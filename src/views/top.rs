@@ -1,148 +1,38 @@
-//! A live profile, in the browser or as one table after another.
+//! What `top` prints of a live profile.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
 
-use super::browser::{Browser, Controls, Exit, Scene, Screen, Sheets};
 use super::report::{Columns, EventGroup, Layout, rounded};
 use crate::analysis::Table;
-use crate::capture::live::{self, Live};
-use crate::sys::signals::{Signal, Signals, wait_readable};
+use crate::model::Profile;
 
-/// The browser has something to show after this long, whatever the delay.
-const FIRST_DELAY: Duration = Duration::from_millis(500);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Live(#[from] live::Error),
-    #[error(transparent)]
-    Output(#[from] io::Error),
-}
-
-pub struct Options {
-    pub layout: Layout,
-    /// Between refreshes.
-    pub delay: Duration,
-    /// Each refresh forgets the samples before it.
-    pub zeroes: bool,
-    /// The browser opens ordered by children.
-    pub children: bool,
-    /// The most rows of a printed table.
-    pub entries: usize,
-    /// Printing ends after this many refreshes.
-    pub iterations: Option<u64>,
-}
-
-fn groups(live: &Live) -> Vec<EventGroup> {
-    let profile = live.profile();
-    let count = profile.events.len();
-    let real = (0..count).filter(|&event| count == 1 || !profile.attr(event).is_dummy());
-    real.filter(|&event| profile.is_shown(event))
-        .map(|event| EventGroup::alone(profile, event))
+/// Each event is shown from the start, before it has samples.
+pub fn groups(profile: &Profile) -> Vec<EventGroup> {
+    let (events, count) = (&profile.events, profile.events.len());
+    let real =
+        (0..count).filter(|&it| events[it].is_shown() && (count == 1 || !events[it].is_dummy()));
+    real.map(|event| EventGroup::alone(profile, event))
         .collect()
 }
 
-fn status(live: &Live) -> String {
-    match live.lost() {
-        0 => format!("{:.0} samples/s", live.rate()),
-        lost => format!("{:.0} samples/s, {lost} lost", live.rate()),
+/// `rate` is in samples a second.
+pub fn status(profile: &Profile, rate: f64) -> String {
+    match profile.lost() {
+        0 => format!("{rate:.0} samples/s"),
+        lost => format!("{rate:.0} samples/s, {lost} lost"),
     }
 }
 
-/// Shows the profile in the browser until the user leaves.
-pub fn browse(live: &mut Live, options: &Options) -> Result<Exit, Error> {
-    let mut sheets = Sheets::new(groups(live), &options.layout);
-    let mut browser = Browser::new(
-        Scene {
-            profile: live.profile(),
-            sheets: &sheets,
-        },
-        options.children,
-    );
-    browser.start_live(options.zeroes);
-    let mut screen = Screen::open()?;
-    let (mut due, mut is_first) = (Some(Instant::now() + options.delay.min(FIRST_DELAY)), true);
-    loop {
-        let scene = Scene {
-            profile: live.profile(),
-            sheets: &sheets,
-        };
-        if let Some(exit) = screen.turn(&mut browser, scene, live.fd())? {
-            return Ok(exit);
-        }
-        let Controls {
-            is_frozen, zeroes, ..
-        } = browser.controls.clone().unwrap_or_default();
-        if is_frozen {
-            live.skip()?;
-            due = due.map(|_| Instant::now() + options.delay.min(FIRST_DELAY));
-            continue;
-        }
-        live.read()?;
-        if due.is_none_or(|due| Instant::now() < due && live.fd().is_some()) {
-            continue;
-        }
-        let bookmark = browser.bookmark(Scene {
-            profile: live.profile(),
-            sheets: &sheets,
-        });
-        live.refresh(zeroes)?;
-        sheets = Sheets::new(groups(live), &options.layout);
-        let scene = Scene {
-            profile: live.profile(),
-            sheets: &sheets,
-        };
-        browser.restore(scene, bookmark);
-        due = live.fd().map(|_| Instant::now() + options.delay);
-        if std::mem::take(&mut is_first) {
-            browser.go_to_busiest(scene);
-            live.warnings()
-                .into_iter()
-                .take(1)
-                .for_each(|warning| browser.say(warning));
-        }
-        if let Some(controls) = &mut browser.controls {
-            controls.status = status(live);
-            controls.notices = [&live.warnings(), live.notices()].concat();
-        }
-        if due.is_none() {
-            browser.say("What was being sampled has exited; q quits.".into());
-        }
-        screen.draw(&mut browser, scene)?;
-    }
-}
-
-/// Prints a table at each refresh, until a signal comes or the targets exit.
-pub fn print(live: &mut Live, options: &Options, out: &mut dyn Write) -> Result<(), Error> {
-    let signals = Signals::catch(&Signal::STOPPING)?;
-    for _ in 0..options.iterations.unwrap_or(u64::MAX) {
-        let due = Instant::now() + options.delay;
-        while let Some(left) = due
-            .checked_duration_since(Instant::now())
-            .filter(|_| live.fd().is_some())
-        {
-            wait_readable(
-                [live.fd(), Some(std::os::fd::AsFd::as_fd(&signals))],
-                Some(left),
-            )?;
-            if !signals.take().is_empty() {
-                return Ok(());
-            }
-            live.read()?;
-        }
-        live.refresh(options.zeroes)?;
-        write_tables(live, options, out)?;
-        if live.fd().is_none() {
-            break;
-        }
-    }
-    Ok(())
-}
-
-fn write_tables(live: &Live, options: &Options, out: &mut dyn Write) -> io::Result<()> {
-    let (profile, layout, mut text) = (live.profile(), &options.layout, Vec::new());
-    for group in groups(live) {
+/// The first `rows` rows of each event.
+pub fn write_tables(
+    out: &mut dyn Write,
+    profile: &Profile,
+    rate: f64,
+    layout: &Layout,
+    rows: usize,
+) -> io::Result<()> {
+    let mut text = Vec::new();
+    for group in groups(profile) {
         let mut table = Table::build(profile, &group.events, &layout.hist, &layout.order);
         table.limit(layout.percent_limit);
         let columns = Columns::new(profile, &table, &layout.columns, layout);
@@ -151,12 +41,12 @@ fn write_tables(live: &Live, options: &Options, out: &mut dyn Write) -> io::Resu
             text,
             "# Samples: {samples} of event '{}', {}\n#\n{}",
             group.name,
-            status(live),
+            status(profile, rate),
             columns.header()
         )?;
         table
             .lines()
-            .take(options.entries)
+            .take(rows)
             .for_each(|line| columns.write_line(line, &mut text));
         text.push(b'\n');
     }

@@ -51,12 +51,16 @@ impl Visit {
         query.detail.inline = true;
         let mut options = ReaderOptions::default();
         options.store.cache_dir = Some(scratch.path(".debug"));
-        let reader = Reader::new(
+        let mut reader = Reader::new(
             Session::open(&scratch.path("perf.data"), false).unwrap(),
             options,
         );
-        let profile = Profile::load(reader, query, &|_| {}).unwrap();
-        let sheets = Sheets::new(EventGroup::all(&profile, None), &layout);
+        let (profile, mut binaries) = (
+            reader.read(query, &|_| {}).unwrap(),
+            reperf::analysis::Binaries::default(),
+        );
+        binaries.push(Some(&reader));
+        let sheets = Sheets::new(EventGroup::all(&profile, None), &layout, binaries);
         let browser = Browser::new(
             Scene {
                 profile: &profile,

@@ -45,7 +45,7 @@ fn refresh_until(live: &mut Live, is_done: impl Fn(&Live) -> bool) {
     for _ in 0..2000 {
         wait_readable([live.fd()], Some(Duration::from_millis(50))).unwrap();
         live.read().unwrap();
-        live.refresh(false).unwrap();
+        live.refresh(false);
         if is_done(live) {
             return;
         }
@@ -54,7 +54,7 @@ fn refresh_until(live: &mut Live, is_done: impl Fn(&Live) -> bool) {
 }
 
 #[test]
-fn history_fades_and_outlasts_a_new_reader() {
+fn history_fades_and_outlasts_the_files_it_was_named_from() {
     let scratch = Scratch::new();
     scratch.build_spin("");
     let spin = Running(scratch.command("./spin").arg("100000").spawn().unwrap());
@@ -65,7 +65,6 @@ fn history_fades_and_outlasts_a_new_reader() {
     let mut live = Live::start(Plan {
         selection: Selection::parse("cpu-clock:u").unwrap(),
         target: Target::new(Tasks::Processes(vec![spin.0.id()]), None).unwrap(),
-        cpus: None,
         options: Options {
             rate: Some(Rate::Frequency(500)),
             call_graph: Some(CallGraph::Unwind(Some(4096))),
@@ -82,14 +81,14 @@ fn history_fades_and_outlasts_a_new_reader() {
     refresh_until(&mut live, |live| !mid(live).is_empty());
 
     let before = mid(&live);
-    live.renew().unwrap();
+    live.forget_files();
     assert_eq!(mid(&live), before);
-    live.refresh(false).unwrap();
+    live.refresh(false);
     assert!((mid(&live)[0] as f64 / before[0] as f64 - 0.875).abs() < 0.001);
-    // New samples join the row that was carried over.
+    // New samples join the same row.
     refresh_until(&mut live, |live| live.rate() > 0.0);
     assert_eq!(mid(&live).len(), 1);
-    (0..100).for_each(|_| live.refresh(false).unwrap());
+    (0..100).for_each(|_| live.refresh(false));
     assert_eq!(live.profile().events[0].entries().len(), 0);
 }
 

@@ -14,7 +14,7 @@ use reperf::binary::{Binary, Cache, RecordingClock, Store, StoreOptions};
 use reperf::events::Selection;
 use reperf::format::tracing::TracingData;
 use reperf::format::{Endian, Words};
-use reperf::profile::{Cursor, CursorOptions, Profile, Query, Reader, ReaderOptions};
+use reperf::profile::{Cursor, CursorOptions, Input, Profile, Query, Reader, ReaderOptions};
 use reperf::session::Session;
 use reperf::symbols::{Detail, Place, Resolver, ResolverOptions};
 use reperf::unwind::{Code, Snapshot, UnwindTable, Unwinder, sample_mask};
@@ -54,6 +54,37 @@ pub fn recording(bytes: &[u8], dir: &Path) -> usize {
     let views: [fn(Reader, usize) -> Option<usize>; 3] = [as_report, as_script, as_dump];
     let shown = |view: fn(Reader, usize) -> _| view(open()?, bytes.len());
     views.into_iter().filter_map(shown).sum()
+}
+
+/// A pprof file or folded stacks.
+pub fn import(bytes: &[u8], dir: &Path) -> usize {
+    save(bytes, dir);
+    let options = ReaderOptions {
+        store: confined(dir),
+        ..ReaderOptions::default()
+    };
+    let keys = ["pid", "comm", "dso", "symbol", "srcline"].map(|name| name.parse().unwrap());
+    let layout = Layout {
+        hist: HistOptions {
+            keys: keys.into(),
+            stacks: true,
+            children: true,
+            nodes_by_line: true,
+        },
+        columns: keys.map(Field::Key).into(),
+        ..Layout::default()
+    };
+    let mut query = Query::default();
+    layout.hist.require(&mut query);
+    query.detail.inline = bytes.len().is_multiple_of(2);
+    let input = Input::open(&dir.join(INPUT), true, options);
+    let Ok(mut profile) = input.and_then(|mut input| input.read(query, &|_| {})) else {
+        return 0;
+    };
+    profile.merge(&profile.clone());
+    let groups = EventGroup::all(&profile, None);
+    report::write(&mut sink(), &profile, &groups, &layout).unwrap();
+    groups.len()
 }
 
 fn as_report(reader: Reader, variant: usize) -> Option<usize> {
@@ -99,8 +130,14 @@ fn as_report(reader: Reader, variant: usize) -> Option<usize> {
     let profile = Profile::load(reader, query, &|_| {}).ok()?;
     let groups = EventGroup::all(&profile, None);
     report::write(&mut sink(), &profile, &groups, &layout).unwrap();
-    header::write_header(&mut sink(), &profile.reader, true).unwrap();
-    Some(groups.len() + profile.notices().len())
+    header::write_header(&mut sink(), &profile.sources[0].recording, true).unwrap();
+    Some(
+        groups.len()
+            + profile
+                .notices()
+                .map(|it| it.to_string().lines().count())
+                .sum::<usize>(),
+    )
 }
 
 fn as_script(mut reader: Reader, variant: usize) -> Option<usize> {
@@ -132,7 +169,7 @@ fn as_dump(mut reader: Reader, variant: usize) -> Option<usize> {
     {
         dump::write(&mut sink(), reader.session(), window.chunks).ok()?;
     }
-    header::write_stats(&mut sink(), &reader).unwrap();
+    header::write_stats(&mut sink(), &reader.source().recording).unwrap();
     Some(0)
 }
 

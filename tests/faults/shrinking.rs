@@ -42,7 +42,7 @@ fn a_recording_cut_before_or_after_its_scan_is_damaged_at_its_new_end() {
             (len / 88 - 10..len / 80).contains(&samples),
             "{len}: {samples}"
         );
-        let damage = profile.recording().tally.damage.unwrap();
+        let damage = profile.sources[0].recording.tally.damage.unwrap();
         assert!(damage.offset.abs_diff(len) < 100, "{len}: {damage:?}");
         assert!(!scan_first || damage.kind != DamageKind::Unfinished);
     }

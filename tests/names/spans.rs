@@ -2,7 +2,7 @@
 
 use reperf::base::CpuMode;
 use reperf::binary::Binary;
-use reperf::profile::{Grain, Profile, Query, Reader, ReaderOptions};
+use reperf::profile::{Granularity, Profile, Query, Reader, ReaderOptions};
 use reperf::session::Session;
 
 use crate::support::Scratch;
@@ -44,20 +44,20 @@ fn record_every_byte(scratch: &Scratch, start: u64, times: usize) {
 }
 
 /// Each sample's functions, and the number of locations.
-fn stacks(scratch: &Scratch, grain: Grain) -> (Vec<Vec<(String, u64)>>, usize) {
+fn stacks(scratch: &Scratch, granularity: Granularity) -> (Vec<Vec<(String, u64)>>, usize) {
     let session = Session::open(&scratch.path("perf.data"), false).unwrap();
     let mut options = ReaderOptions::default();
     options.store.symfs = Some("/".into());
     let query = Query {
         stacks: true,
-        ticks: true,
-        grain,
+        timed: true,
+        granularity,
         ..Query::default()
     };
     let profile = Profile::load(Reader::new(session, options), query, &|_| {}).unwrap();
     let (event, code) = (&profile.events[0], profile.code());
-    let stacks = event.ticks.iter().map(|tick| {
-        let locations = event.entry(tick.entry as usize).locations(code);
+    let stacks = event.timed.iter().map(|sample| {
+        let locations = event.entry(sample.entry as usize).locations(code);
         let functions = locations.map(|location| code.function_at(location));
         Vec::from_iter(functions.map(|function| (function.text().into_owned(), function.start)))
     });
@@ -76,8 +76,8 @@ fn spans_change_no_name_and_no_offset() {
     ] {
         scratch.ok(&format!("cc -O2 {flags} -o app \"$PROGRAMS/spin.c\" odd.s"));
         record_every_byte(&scratch, start, 2);
-        let (exact, addresses) = stacks(&scratch, Grain::Address);
-        let (coarse, spans) = stacks(&scratch, Grain::Function);
+        let (exact, addresses) = stacks(&scratch, Granularity::Address);
+        let (coarse, spans) = stacks(&scratch, Granularity::Function);
         assert!(exact == coarse, "{flags}");
         assert_eq!(2 * spans < addresses, start % 4096 == 0, "{flags}");
 

@@ -1,8 +1,11 @@
 //! `report`'s text, and the small commands beside it.
 
 mod against_perf;
+mod fields;
 mod inlined;
+mod other_formats;
 mod repeats;
+mod several;
 
 use reperf::format::Group;
 

@@ -31,7 +31,7 @@ fn lists_add_up_and_the_last_setting_counts() {
 #[test]
 fn a_second_input_is_merged_or_refused() {
     let scratch = two_commands();
-    for command in ["report", "script", "annotate", "evlist"] {
+    for command in ["script", "evlist"] {
         let outcome = scratch.run(&format!("reperf {command} -i perf.data -i perf.data"));
         assert!(
             outcome.status == Some(2) && outcome.stderr.contains("tip: "),

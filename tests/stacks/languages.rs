@@ -58,7 +58,8 @@ fn a_small_javascript_method_keeps_its_caller() {
     let node = "sh -c 'echo $$ >pid; exec node --perf-basic-prof --no-turbo-inlining calls.js'";
     let mut stacks = Stacks::record(&scratch, node);
     scratch.ok("rm /tmp/perf-$(cat pid).map");
-    stacks.0.retain(|stack| stack.contains("*tiny "));
+    // V8's marks for optimized code that is specialized to its context.
+    stacks.0.retain(|stack| stack.contains("*'tiny "));
     // Until it is compiled, `loop` goes by the name of the interpreter.
     let has_caller = |stack: &str| {
         let mut callers = stack

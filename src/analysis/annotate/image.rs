@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::{Arch, ObjectKey, ObjectKind};
 use crate::binary::{Binary, Store, Unavailable};
-use crate::profile::Function;
+use crate::model::Function;
 
 /// The largest real functions have a few megabytes.
 const MAX_FUNCTION_BYTES: u64 = 16 << 20;
@@ -12,6 +12,8 @@ const MAX_FUNCTION_BYTES: u64 = 16 << 20;
 /// Why a function cannot be shown, and what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NoCode {
+    #[error("a pprof or folded file has no instructions; use the recording that it was made from")]
+    OtherFormat,
     #[error(
         "the kernel's code is not in the recording; pass --vmlinux with the image of the kernel that ran"
     )]

@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use super::sources::SourceFile;
 use super::{Line, LineKind};
 use crate::base::escape;
-use crate::profile::Weight;
+use crate::model::Weight;
 use crate::symbols::{Frame, Resolved};
 
 type Costs<K, V> = IndexMap<K, V, FxBuildHasher>;

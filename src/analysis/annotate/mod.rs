@@ -9,14 +9,14 @@ mod subject;
 use std::fmt::Write;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
 use crate::base::{Name, ObjectId, ObjectKey, ObjectKind, escape};
 use crate::binary::{GotEntry, Memo};
-use crate::profile::{FunctionKind, Profile, Weight, explain_missing};
-use crate::symbols::{Detail, Place, SymbolKind, demangle};
+use crate::model::{FunctionKind, Notice, Profile, Weight};
+use crate::profile::Reader;
+use crate::symbols::{Detail, Place, Resolver, SymbolKind, demangle};
 use disassembly::{Instruction, Target, disassemble};
 use image::{Image, Linking};
 use listing::Listing;
@@ -44,7 +44,7 @@ pub struct Annotation {
     /// In address order. The weights of the instructions add up to the subject's.
     pub lines: Vec<Line>,
     /// Warnings about the source text.
-    pub notices: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,18 +66,31 @@ pub enum LineKind {
     },
 }
 
+/// What finds the code of each of a profile's sources. A file in another format has none.
+#[derive(Clone, Default)]
+pub struct Binaries(Vec<Option<Arc<Resolver>>>);
+
 /// Annotates the functions of one profile, from any thread, and reads each file once.
 pub struct Annotator<'a> {
     profile: &'a Profile,
+    binaries: &'a Binaries,
     options: Options,
     sources: Sources,
     slots: Memo<ObjectId, Arc<FxHashMap<u64, GotEntry>>>,
 }
 
+impl Binaries {
+    /// Adds those of the next source.
+    pub fn push(&mut self, reader: Option<&Reader>) {
+        self.0.push(reader.map(|reader| reader.resolver().clone()));
+    }
+}
+
 impl<'a> Annotator<'a> {
-    pub fn new(profile: &'a Profile, options: Options) -> Self {
+    pub fn new(profile: &'a Profile, binaries: &'a Binaries, options: Options) -> Self {
         Self {
             profile,
+            binaries,
             sources: Sources::new(options.prefix.clone()),
             options,
             slots: Memo::default(),
@@ -85,24 +98,27 @@ impl<'a> Annotator<'a> {
     }
 
     pub fn annotate(&self, subject: &Subject) -> Result<Annotation, NoCode> {
-        let (reader, key) = (&self.profile.reader, self.key(subject));
+        let (resolver, key) = (
+            self.resolver(subject).ok_or(NoCode::OtherFormat)?,
+            self.key(subject),
+        );
         let function = self.profile.code().function(subject.function);
         if function.kind == FunctionKind::Address {
             return Err(match key.kind {
                 ObjectKind::Kernel { .. } => NoCode::Kernel,
                 ObjectKind::Jit { .. } => NoCode::Generated,
-                ObjectKind::File { .. } => reader
+                ObjectKind::File { .. } => resolver
                     .store()
                     .open(key)
                     .map_or_else(NoCode::File, |_| NoCode::Unbounded),
                 _ => NoCode::Unbounded,
             });
         }
-        let arch = self.profile.recording().arch();
-        let image = Image::load(reader.store(), key, function, subject.epoch, arch)?;
+        let arch = self.profile.sources[self.source(subject)].recording.arch();
+        let image = Image::load(resolver.store(), key, function, subject.epoch, arch)?;
         let mut decoded =
             disassemble(image.arch, &image.bytes, image.address).ok_or(NoCode::Architecture)?;
-        self.name_targets(subject, &image, &mut decoded);
+        self.name_targets(resolver, subject, &image, &mut decoded);
         let offset = |instruction: &Instruction| {
             function
                 .start
@@ -121,7 +137,7 @@ impl<'a> Annotator<'a> {
             instructions[after.saturating_sub(1)].weight += weight;
         }
 
-        let resolved = reader.resolver().resolve(
+        let resolved = resolver.resolve(
             key,
             &places,
             Detail {
@@ -129,7 +145,7 @@ impl<'a> Annotator<'a> {
                 lines: true,
             },
         );
-        let read = |name| self.sources.get(reader.store(), name);
+        let read = |name| self.sources.get(resolver.store(), name);
         let files: Vec<_> = resolved
             .files
             .iter()
@@ -140,12 +156,11 @@ impl<'a> Annotator<'a> {
             files: &files,
             full_paths: self.options.full_paths,
         };
-        let mut notices = self.stale_sources(key, &image, resolved.files.iter().zip(&files));
-        notices.extend(resolved.missing.first().map(|(_, file)| {
-            format!(
-                "Inlined functions are not shown: {}",
-                explain_missing(&key.path, file, 0)
-            )
+        let mut notices =
+            self.stale_sources(resolver, key, &image, resolved.files.iter().zip(&files));
+        notices.extend(resolved.missing.first().map(|(_, file)| Notice::NoInlined {
+            object: key.path.clone(),
+            missing: file.clone(),
         }));
         Ok(Annotation {
             address: image.address,
@@ -157,6 +172,28 @@ impl<'a> Annotator<'a> {
             },
             notices,
         })
+    }
+
+    /// Whether any of a subject's samples fell in an inlined copy of the function `name`.
+    pub fn inlines(&self, subject: &Subject, name: &[u8]) -> bool {
+        let places: Vec<Place> = subject.costs.iter().map(|it| subject.place(it.0)).collect();
+        let detail = Detail {
+            inline: true,
+            lines: false,
+        };
+        let resolved = self
+            .resolver(subject)
+            .map(|it| it.resolve(self.key(subject), &places, detail));
+        let mut symbols = resolved.iter().flat_map(|it| &it.symbols);
+        symbols.any(|symbol| symbol.kind == SymbolKind::Inlined && symbol.answers_to(name))
+    }
+
+    fn source(&self, subject: &Subject) -> usize {
+        self.profile.code().object(subject.object).source
+    }
+
+    fn resolver(&self, subject: &Subject) -> Option<&Resolver> {
+        self.binaries.0.get(self.source(subject))?.as_deref()
     }
 
     fn key(&self, subject: &Subject) -> &ObjectKey {
@@ -183,7 +220,13 @@ impl<'a> Annotator<'a> {
     }
 
     /// Adds to each instruction the name of what it calls, jumps to or reads.
-    fn name_targets(&self, subject: &Subject, image: &Image, instructions: &mut [Instruction]) {
+    fn name_targets(
+        &self,
+        resolver: &Resolver,
+        subject: &Subject,
+        image: &Image,
+        instructions: &mut [Instruction],
+    ) {
         let linked = image
             .binary
             .as_ref()
@@ -227,8 +270,7 @@ impl<'a> Annotator<'a> {
             false => Place { offset, epoch: 0 },
         };
         let places: Vec<Place> = named.iter().map(place).collect();
-        let resolved =
-            (self.profile.reader.resolver()).resolve(self.key(subject), &places, Detail::default());
+        let resolved = resolver.resolve(self.key(subject), &places, Detail::default());
         for (index, (offset, suffix, instruction)) in named.into_iter().enumerate() {
             let symbol = resolved
                 .frames_of(index)
@@ -246,11 +288,12 @@ impl<'a> Annotator<'a> {
 
     fn stale_sources<'f>(
         &self,
+        resolver: &Resolver,
         key: &ObjectKey,
         image: &Image,
         files: impl Iterator<Item = (&'f Name, &'f Option<Arc<SourceFile>>)>,
-    ) -> Vec<String> {
-        let store = self.profile.reader.store();
+    ) -> Vec<Notice> {
+        let store = resolver.store();
         let modified = |path: &Path| {
             std::fs::metadata(path)
                 .and_then(|metadata| metadata.modified())
@@ -265,18 +308,16 @@ impl<'a> Annotator<'a> {
             .into_iter()
             .chain(copy.and(modified(&store.rooted(key.path.as_path()))))
             .min();
-        let limits: [(Option<SystemTime>, &str); 2] = [
-            (store.options().recorded_at, "recording"),
-            (built, "binary"),
-        ];
+        let limits = [store.options().recorded_at, built];
         let notice = |(name, file): (&Name, &Option<Arc<SourceFile>>)| {
             let edited = file.as_ref()?.modified?;
-            let (_, what) = limits
+            let passed = limits
                 .iter()
-                .find(|(limit, _)| limit.is_some_and(|limit| edited > limit))?;
-            Some(format!(
-                "the source {name} is newer than the {what}, so its text may not match the code"
-            ))
+                .position(|it| it.is_some_and(|limit| edited > limit))?;
+            Some(Notice::StaleSource {
+                path: name.clone(),
+                than_binary: passed == 1,
+            })
         };
         files.filter_map(notice).collect()
     }

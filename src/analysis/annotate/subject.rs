@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use crate::base::ObjectId;
-use crate::profile::{Entry, FunctionId, LocationId, Profile, Weight};
-use crate::symbols::{Detail, Place, SymbolKind};
+use crate::model::{Entry, FunctionId, LocationId, Profile, Weight};
+use crate::symbols::Place;
 
 /// One function of one build, with its own samples of one event.
 #[derive(Clone, Debug)]
@@ -30,22 +30,20 @@ impl Subject {
         }
         let mut subjects = FxHashMap::default();
         for (id, weight) in by_location {
-            let location = code.location(id);
+            let (location, epoch) = (code.address(id), code.location(id).epoch());
             let function = code.frame(code.outer_frame(id)).function;
             let build = code
                 .object(location.object)
                 .key
                 .identity
                 .ok_or(location.object);
-            let subject = subjects
-                .entry((function, build, location.epoch))
-                .or_insert(Self {
-                    function,
-                    object: location.object,
-                    weight: Weight::default(),
-                    epoch: location.epoch,
-                    costs: Vec::new(),
-                });
+            let subject = subjects.entry((function, build, epoch)).or_insert(Self {
+                function,
+                object: location.object,
+                weight: Weight::default(),
+                epoch,
+                costs: Vec::new(),
+            });
             subject.object = subject.object.min(location.object);
             subject.weight += weight;
             subject.costs.push((location.offset, weight));
@@ -66,28 +64,6 @@ impl Subject {
             )
         });
         subjects
-    }
-
-    /// Whether any of its samples fell in an inlined copy of the function `name`.
-    pub fn inlines(&self, profile: &Profile, name: &[u8]) -> bool {
-        let places: Vec<Place> = self
-            .costs
-            .iter()
-            .map(|&(offset, _)| self.place(offset))
-            .collect();
-        let detail = Detail {
-            inline: true,
-            lines: false,
-        };
-        let key = &profile.code().object(self.object).key;
-        let symbols = profile
-            .reader
-            .resolver()
-            .resolve(key, &places, detail)
-            .symbols;
-        symbols
-            .iter()
-            .any(|symbol| symbol.kind == SymbolKind::Inlined && symbol.answers_to(name))
     }
 
     pub(super) fn place(&self, offset: u64) -> Place {

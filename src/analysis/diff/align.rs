@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::names::stable_name;
 use crate::base::{Identity, Name, ObjectKind};
-use crate::profile::{Code, DsoId, Function, FunctionId, FunctionKind, Profile, Signature};
+use crate::model::{FrameTable, Function, FunctionKind, Notice, Object, Profile, Signature};
 
 /// Stands for all of an object's code that has no name, where addresses cannot be compared.
 const UNNAMED: &str = "[unnamed]";
@@ -25,8 +25,10 @@ struct Dso {
 }
 
 /// Renames the code of `profiles`, the baseline first, so that a function has the same name and
-/// object in all of them. Returns a line for each object that was taken for another.
-pub fn align(profiles: &mut [Profile]) -> Vec<String> {
+/// object in all of them. Returns a notice for each object that was taken for another.
+///
+/// With `keeps_offsets` functions keep their starts, by which lines without a source are labelled.
+pub fn align(profiles: &mut [Profile], keeps_offsets: bool) -> Vec<Notice> {
     let mut all: Vec<Vec<Dso>> = profiles.iter().map(|each| survey(each.code())).collect();
     let mut notes = Vec::new();
     for later in 1..profiles.len() {
@@ -41,33 +43,40 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
                     *text = old_comm.clone();
                 }
             }
-            let file = &profiles[later].recording().name;
-            notes.push(format!(
-                "{new} of {file} is compared with {old}, and shown under that name."
-            ));
+            let file = profiles[later].name();
+            notes.push(Notice::ObjectTakenFor {
+                file,
+                object: new,
+                baseline: old,
+            });
         }
     }
     let (rebuilt, overloaded) = (rebuilt(&all), overloaded(profiles, &all));
     for (profile, dsos) in profiles.iter_mut().zip(&all) {
-        let names: Vec<Name> = dsos.iter().map(|dso| dso.name.clone()).collect();
-        let unnamed = Name::from(UNNAMED);
-        profile.rename(&names, |function| match function.kind {
-            FunctionKind::Cut | FunctionKind::Wait => None,
-            FunctionKind::Named | FunctionKind::Inlined => {
-                let dso = &names[function.dso.index()];
-                let is_overloaded =
-                    |it: &&Signature| overloaded.contains(&(dso.clone(), it.plain().clone()));
-                let full = function
-                    .signature
-                    .as_ref()
-                    .filter(is_overloaded)
-                    .and_then(Signature::full);
-                Some(full.cloned().unwrap_or_else(|| plain_name(function)))
+        let (unnamed, code) = (Name::from(UNNAMED), &mut profile.code);
+        code.rename_objects(|object| dsos[object.dso.index()].name.clone());
+        code.change_functions(|function| {
+            let dso = &dsos[function.dso.index()].name;
+            let is_overloaded =
+                |it: &&Signature| overloaded.contains(&(dso.clone(), it.plain().clone()));
+            let full = function
+                .signature
+                .as_ref()
+                .filter(is_overloaded)
+                .and_then(Signature::full);
+            let name = match function.kind {
+                FunctionKind::Named | FunctionKind::Inlined => {
+                    full.cloned().unwrap_or_else(|| plain_name(function))
+                }
+                _ if function.is_unnamed() && rebuilt.contains(dso) => unnamed.clone(),
+                _ => return,
+            };
+            let mut renamed =
+                Function::named(function.dso, FunctionKind::Named, function.mode, name);
+            if keeps_offsets && !function.is_unnamed() {
+                (renamed.start, renamed.size) = (function.start, function.size);
             }
-            FunctionKind::Nameless | FunctionKind::Address => {
-                let moves = rebuilt.contains(&names[function.dso.index()]);
-                moves.then(|| unnamed.clone())
-            }
+            *function = renamed;
         });
     }
     notes
@@ -76,7 +85,7 @@ pub fn align(profiles: &mut [Profile]) -> Vec<String> {
 /// Makes the functions of one name one function, for rows that do not show objects. Otherwise a
 /// stack that passes through two of them would count twice.
 pub fn merge_objects(profile: &mut Profile) {
-    profile.rename(&vec![Name::default(); profile.code().dso_count()], |_| None);
+    profile.code.rename_objects(|_| Name::default());
 }
 
 fn plain_name(function: &Function) -> Name {
@@ -91,7 +100,7 @@ fn plain_name(function: &Function) -> Name {
 fn overloaded(profiles: &[Profile], all: &[Vec<Dso>]) -> FxHashSet<(Name, Name)> {
     let mut found = FxHashSet::default();
     for (code, dsos) in profiles.iter().map(Profile::code).zip(all) {
-        for function in (0..code.function_count() as u32).map(|id| code.function(FunctionId(id))) {
+        for function in code.functions() {
             let signature = function.signature.as_ref().filter(|it| it.is_overloaded);
             let dso = &dsos[function.dso.index()].name;
             found.extend(signature.map(|it| (dso.clone(), it.plain().clone())));
@@ -100,14 +109,13 @@ fn overloaded(profiles: &[Profile], all: &[Vec<Dso>]) -> FxHashSet<(Name, Name)>
     found
 }
 
-/// One for each [`DsoId`].
-fn survey(code: &Code) -> Vec<Dso> {
-    let ids = (0..code.dso_count() as u32).map(DsoId);
-    let named = |id| Dso {
-        name: code.dso(id).clone(),
+/// One for each object. Only the first of each name, which a `DsoId` indexes, is filled in.
+fn survey(code: &FrameTable) -> Vec<Dso> {
+    let named = |object: &Object| Dso {
+        name: object.name.clone(),
         ..Dso::default()
     };
-    let mut dsos: Vec<Dso> = ids.map(named).collect();
+    let mut dsos: Vec<Dso> = code.objects().iter().map(named).collect();
     for object in code.objects() {
         let dso = &mut dsos[object.dso.index()];
         let is_file = matches!(object.key.kind, ObjectKind::File { .. });
@@ -119,8 +127,8 @@ fn survey(code: &Code) -> Vec<Dso> {
             dso.name = "[JIT]".into();
         }
     }
-    for id in (0..code.function_count() as u32).map(FunctionId) {
-        dsos[code.function(id).dso.index()].is_sampled = true;
+    for function in code.functions() {
+        dsos[function.dso.index()].is_sampled = true;
     }
     dsos
 }
@@ -143,7 +151,7 @@ fn rebuilt(all: &[Vec<Dso>]) -> FxHashSet<Name> {
 }
 
 /// Pairs the files that only one of two recordings maps, the likeliest pairs first.
-fn renamed(codes: [&Code; 2], dsos: [&[Dso]; 2]) -> Vec<(usize, usize)> {
+fn renamed(codes: [&FrameTable; 2], dsos: [&[Dso]; 2]) -> Vec<(usize, usize)> {
     let [old, new] = [0, 1].map(|side| lone_files(codes[side], dsos[side], dsos[1 - side]));
     let mut candidates = Vec::new();
     for (before, old_names) in &old {
@@ -170,14 +178,14 @@ fn renamed(codes: [&Code; 2], dsos: [&[Dso]; 2]) -> Vec<(usize, usize)> {
 }
 
 /// The sampled files among `own` that `other` lacks, each with the names of its sampled functions.
-fn lone_files(code: &Code, own: &[Dso], other: &[Dso]) -> Vec<(usize, FxHashSet<Name>)> {
+fn lone_files(code: &FrameTable, own: &[Dso], other: &[Dso]) -> Vec<(usize, FxHashSet<Name>)> {
     let common: FxHashSet<&Name> = other.iter().map(|dso| &dso.name).collect();
     let is_lone = |dso: &Dso| dso.is_file && dso.is_sampled && !common.contains(&dso.name);
     let mut names: Vec<Option<FxHashSet<Name>>> = own
         .iter()
         .map(|dso| is_lone(dso).then(FxHashSet::default))
         .collect();
-    for function in (0..code.function_count() as u32).map(|id| code.function(FunctionId(id))) {
+    for function in code.functions() {
         if let (Some(names), FunctionKind::Named) =
             (&mut names[function.dso.index()], function.kind)
         {

@@ -1,9 +1,9 @@
 //! Finds the same event in several recordings.
 
-use crate::base::Name;
+use crate::base::{CpuMode, Name};
 use crate::events::EventName;
 use crate::format::{Attr, Flag, event_kind};
-use crate::profile::{Origin, Profile};
+use crate::model::{EventProfile, Notice, Origin, Profile, Unit, Unlike};
 
 /// An event of the baseline, and its counterparts.
 #[derive(Clone, Debug)]
@@ -11,15 +11,14 @@ pub struct EventPair {
     pub name: Name,
     /// Its index in each profile. The baseline and at least one other have it.
     pub events: Vec<Option<usize>>,
-    /// Its periods are nanoseconds.
-    pub is_time: bool,
+    pub unit: Unit,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Pairing {
     pub pairs: Vec<EventPair>,
-    /// A line for each event that some file lacks, and for each pair that is not quite alike.
-    pub notes: Vec<String>,
+    /// One for each event that some file lacks, and for each pair that is not quite alike.
+    pub notes: Vec<Notice>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,11 +33,9 @@ pub enum PairingError {
 struct Event<'a> {
     index: usize,
     name: &'a Name,
-    /// `None` for a derived event, which is known by its name alone.
+    /// `None` for a derived or imported event, which is known by its name alone.
     attr: Option<&'a Attr>,
-    is_time: bool,
-    /// It is compared even if not asked for by name.
-    is_shown: bool,
+    profile: &'a EventProfile,
 }
 
 /// Pairs events in any order. If `chosen` names any, the others are left out.
@@ -50,9 +47,10 @@ pub fn pair_events(profiles: &[Profile], chosen: &[String]) -> Result<Pairing, P
         .map(|events| counterparts(baseline, events))
         .collect();
     let is_chosen = |event: &Event| {
-        chosen.is_empty() && event.is_shown || chosen.iter().any(|name| event.answers_to(name))
+        chosen.is_empty() && event.profile.is_shown()
+            || chosen.iter().any(|name| event.answers_to(name))
     };
-    let file = |index: usize| &profiles[index].recording().name;
+    let file = |index: usize| profiles[index].name();
     let mut pairing = Pairing::default();
     let mut paired = Vec::new();
     for (position, event) in baseline.iter().enumerate() {
@@ -68,12 +66,12 @@ pub fn pair_events(profiles: &[Profile], chosen: &[String]) -> Result<Pairing, P
         }
         if found[1..].iter().any(Option::is_some) {
             pairing.pairs.push(EventPair {
-                name: event.name.clone(),
+                name: event.profile.title(),
                 events: found
                     .iter()
                     .map(|event| Some(event.as_ref()?.index))
                     .collect(),
-                is_time: event.is_time,
+                unit: event.profile.unit().clone(),
             });
             paired.extend(found.into_iter().flatten());
         }
@@ -119,14 +117,12 @@ fn events_of(profile: &Profile) -> Vec<Event<'_>> {
         .events
         .iter()
         .enumerate()
-        .filter(|(_, event)| !matches!(event.origin, Origin::AddedTo(_)))
+        .filter(|(_, event)| event.origin != Origin::Summed)
         .map(|(index, event)| Event {
             index,
             name: &event.name,
-            attr: matches!(event.origin, Origin::Recorded | Origin::Superseded)
-                .then(|| profile.attr(index)),
-            is_time: profile.counts_time(index),
-            is_shown: profile.is_shown(index),
+            attr: event.attr.as_ref().filter(|_| event.origin != Origin::Time),
+            profile: event,
         });
     events
         .filter(|event| !event.attr.is_some_and(Attr::is_dummy))
@@ -149,7 +145,9 @@ fn counterparts<'a>(baseline: &[Event], events: &[Event<'a>]) -> Vec<Option<Even
             .zip(baseline)
             .filter(|(slot, _)| slot.is_none())
         {
-            let position = free.iter().position(|other| is_like(event, other));
+            let position = free.iter().position(|other| {
+                event.profile.unit() == other.profile.unit() && is_like(event, other)
+            });
             *slot = position.map(|position| free.remove(position));
         }
     }
@@ -158,7 +156,8 @@ fn counterparts<'a>(baseline: &[Event], events: &[Event<'a>]) -> Vec<Option<Even
 
 impl Event<'_> {
     fn is_clock(&self) -> bool {
-        self.is_time && self.attr.is_some()
+        // Go, and the stores of profiles that follow it, call CPU time `cpu`.
+        *self.profile.unit() == Unit::Nanoseconds && (self.attr.is_some() || **self.name == *b"cpu")
     }
 
     fn parts(&self) -> EventName {
@@ -188,38 +187,34 @@ impl Event<'_> {
         own.split('/').next() == Some(name) || self.parts().answers_to(&EventName::new(name))
     }
 
-    fn modes(&self) -> &'static str {
-        let excludes = |flag| self.attr.is_some_and(|attr| attr.has(flag));
-        match (excludes(Flag::ExcludeUser), excludes(Flag::ExcludeKernel)) {
-            (false, true) => "only user space",
-            (true, false) => "only the kernel",
-            _ => "user space and the kernel",
+    /// The only mode that it covers, if it does not cover both.
+    fn modes(&self) -> Option<CpuMode> {
+        match [Flag::ExcludeUser, Flag::ExcludeKernel]
+            .map(|flag| self.attr.is_some_and(|it| it.has(flag)))
+        {
+            [false, true] => Some(CpuMode::User),
+            [true, false] => Some(CpuMode::Kernel),
+            _ => None,
         }
     }
 
-    fn missing(&self, owner: &str, other: &str) -> String {
-        format!(
-            "Warning: {} of {owner} is not in {other}, so it is not compared with it.",
-            self.name
-        )
+    fn missing(&self, file: String, other: String) -> Notice {
+        Notice::NotCompared {
+            event: self.name.clone(),
+            file,
+            other,
+        }
     }
 
-    fn difference(&self, other: &Event, [own_file, other_file]: [&String; 2]) -> Option<String> {
-        let (name, other_name) = (self.name, other.name);
-        if self.modes() != other.modes() {
-            return Some(format!(
-                "Warning: {name} of {own_file} covers {}, but {other_name} of {other_file} covers {}; record both alike.",
-                self.modes(),
-                other.modes()
-            ));
-        }
-        if self.parts().core != other.parts().core {
-            return Some(format!(
-                "Warning: {name} of {own_file} is compared with {other_name} of {other_file}, but one covers only one kind of core."
-            ));
-        }
-        (!self.counts_as(other)).then(|| {
-            format!("{name} of {own_file} is compared with {other_name} of {other_file}; both count CPU time.")
-        })
+    fn difference(&self, other: &Event, files: [String; 2]) -> Option<Notice> {
+        let how = if self.attr.and(other.attr).is_some() && self.modes() != other.modes() {
+            Unlike::Modes([self.modes(), other.modes()])
+        } else if self.parts().core != other.parts().core {
+            Unlike::Cores
+        } else {
+            (!self.counts_as(other)).then_some(Unlike::Clocks)?
+        };
+        let events = [self.name, other.name].map(Name::clone);
+        Some(Notice::UnlikeEvents { events, files, how })
     }
 }

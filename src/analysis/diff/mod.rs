@@ -14,7 +14,7 @@ pub use noise::{Bar, Change};
 
 use super::{Hist, HistOptions};
 use crate::base::parallel;
-use crate::profile::{Profile, Weight};
+use crate::model::{Profile, Weight};
 
 /// One event in all recordings.
 pub struct Comparison<'a> {
@@ -25,7 +25,14 @@ pub struct Comparison<'a> {
     pub totals: Vec<Weight>,
     /// For each recording, the samples that passed the filters.
     pub selected: Vec<Weight>,
-    pub bar: Bar,
+    /// `None` if a file does not say how many samples were taken, so that noise is unknown.
+    pub bar: Option<Bar>,
+}
+
+/// What `--fail-above` makes of a total that grew past its limit.
+pub enum Verdict {
+    Regression,
+    WithinNoise,
 }
 
 pub struct Row<'a> {
@@ -76,9 +83,11 @@ impl<'a> Comparison<'a> {
         let samples = rows
             .iter()
             .map(|row| row.costs.iter().map(|cost| cost.samples).sum());
+        let mut sources = profiles.iter().flat_map(|profile| &profile.sources);
+        let has_counts = sources.all(|source| !source.lacks_sample_counts);
         Self {
             pair,
-            bar: Bar::for_table(samples),
+            bar: has_counts.then(|| Bar::for_table(samples)),
             rows,
             totals,
             selected,
@@ -94,7 +103,7 @@ impl<'a> Comparison<'a> {
         Change {
             before: row.costs[0],
             after: row.costs[file],
-            bar: self.bar,
+            bar: self.bar.unwrap_or(Bar::NONE),
         }
     }
 
@@ -103,7 +112,16 @@ impl<'a> Comparison<'a> {
         Change {
             before: self.selected[0],
             after: self.selected[file],
-            bar: Bar::SINGLE,
+            bar: self.bar.map_or(Bar::NONE, |_| Bar::SINGLE),
+        }
+    }
+
+    /// `None` unless that recording's total grew by more than `limit` percent.
+    pub fn judge(&self, file: usize, limit: f64) -> Option<Verdict> {
+        let change = self.total_change(file);
+        match change.is_regression(limit) {
+            true => Some(Verdict::Regression),
+            false => (change.percent()? > limit).then_some(Verdict::WithinNoise),
         }
     }
 

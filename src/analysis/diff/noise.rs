@@ -3,7 +3,7 @@
 //! A count of samples is taken to be Poisson, so `n` samples that weigh `w` together have a
 //! variance of `w² / n`. That says nothing of how the program itself varies from run to run.
 
-use crate::profile::Weight;
+use crate::model::Weight;
 
 /// The bar for a single comparison, in standard errors.
 const LEAST_BAR: f64 = 3.0;
@@ -24,6 +24,8 @@ pub struct Change {
 
 impl Bar {
     pub const SINGLE: Self = Self(LEAST_BAR);
+    /// Every change exceeds it.
+    pub const NONE: Self = Self(0.0);
 
     /// The more rows are tested, the more pass by chance, so the bar rises with their number.
     /// `samples` has each row's samples in all recordings. Rows with too few to pass do not count.

@@ -1,12 +1,11 @@
-//! Coarse parallel loops.
+//! Loops over few, large and unequal jobs, on rayon's threads. Jobs start in the order given.
 //!
-//! They run on threads of their own rather than on rayon's, so that a job may wait for a lazily
-//! built table that is itself built with rayon: a rayon worker would steal another job meanwhile,
-//! and could end up waiting for itself.
+//! A rayon thread that waits runs other jobs meanwhile. So nothing may call this module or rayon
+//! while it holds a lock or fills a `OnceLock` that a job might want: it would wait for itself.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{Scope, ScopedJoinHandle};
+
+use parking_lot::Mutex;
 
 mod ordered_output;
 
@@ -23,57 +22,24 @@ pub fn map_with<S: Send, R: Send>(
     count: usize,
     job: impl Fn(&mut S, usize) -> R + Sync,
 ) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let work = |state: &mut S| -> Vec<(usize, R)> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::with_capacity(count)));
+    let work = |state: &mut S| {
         let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        claims
-            .take_while(|&index| index < count)
-            .map(|index| (index, job(state, index)))
-            .collect()
+        let claims = claims.take_while(|&index| index < count);
+        let done = Vec::from_iter(claims.map(|index| (index, job(state, index))));
+        results.lock().extend(done);
     };
-    let mut states = states.iter_mut().take(count);
-    let mut results = std::thread::scope(|scope| {
+    rayon::in_place_scope(|scope| {
+        let mut states = states.iter_mut().take(count);
         let own = states.next();
-        let others: Vec<_> = states
-            .filter_map(|state| spawn(scope, || work(state)))
-            .collect();
-        let mut results = own.map(work).unwrap_or_default();
-        results.extend(others.into_iter().flat_map(join));
-        results
+        states.for_each(|state| scope.spawn(|_| work(state)));
+        own.map(work)
     });
+    let mut results = results.into_inner();
     results.sort_unstable_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }
 
 pub fn map<R: Send>(count: usize, job: impl Fn(usize) -> R + Sync) -> Vec<R> {
     map_with(&mut vec![(); width()], count, |(), index| job(index))
-}
-
-/// Runs two different jobs at once.
-pub fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
-    let second = Mutex::new(Some(second));
-    let claim = || {
-        let job = second.lock().ok()?.take();
-        job.map(|job| job())
-    };
-    std::thread::scope(|scope| {
-        let other = (width() > 1).then(|| spawn(scope, claim)).flatten();
-        let (first, own) = (first(), claim());
-        let second = own.or(other.and_then(join));
-        (first, second.expect("one of the two threads claims it"))
-    })
-}
-
-/// If a thread cannot be had, the others do its share.
-fn spawn<'scope, R: Send + 'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    job: impl FnOnce() -> R + Send + 'scope,
-) -> Option<ScopedJoinHandle<'scope, R>> {
-    std::thread::Builder::new().spawn_scoped(scope, job).ok()
-}
-
-fn join<R>(thread: ScopedJoinHandle<R>) -> R {
-    thread
-        .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

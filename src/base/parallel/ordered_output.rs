@@ -2,29 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::{Condvar, Mutex, PoisonError};
 
-use super::{map_with, width};
+use parking_lot::Mutex;
+use rayon::Scope;
 
-/// How many bytes may wait for an earlier piece while their workers go on.
+/// How many bytes may wait for an earlier piece before workers stop making later ones.
 const PARKED_LIMIT: usize = 2 << 20;
 
-struct Queue<'a> {
+struct Job<'a, S, N, R> {
+    count: usize,
+    new_state: N,
+    render: R,
+    queue: Mutex<Queue<'a, S>>,
+}
+
+struct Queue<'a, S> {
     out: &'a mut (dyn Write + Send),
     outcome: io::Result<()>,
-    next: usize,
+    /// The numbers of pieces that have been started, and written.
+    started: usize,
+    written: usize,
     parked: BTreeMap<usize, Vec<u8>>,
     parked_len: usize,
     /// Buffers whose pieces have been written.
     spare: Vec<Vec<u8>>,
-}
-
-/// Hands a piece in even if rendering panics, so that no worker waits for ever.
-struct Piece<'a, 'b> {
-    index: usize,
-    text: &'a mut Vec<u8>,
-    queue: &'a Mutex<Queue<'b>>,
-    changed: &'a Condvar,
+    /// The states of the workers that have stopped.
+    stopped: Vec<Option<S>>,
 }
 
 /// Renders pieces `0..count` in parallel, and writes them in order.
@@ -32,69 +35,72 @@ struct Piece<'a, 'b> {
 pub fn write_in_order<S: Send>(
     out: &mut (dyn Write + Send),
     count: usize,
-    new_state: impl Fn() -> S,
+    new_state: impl Fn() -> S + Sync,
     render: impl Fn(&mut S, usize, &mut Vec<u8>) + Sync,
 ) -> io::Result<()> {
+    let (started, written, parked, parked_len, spare, stopped) = Default::default();
     let queue = Mutex::new(Queue {
         out,
         outcome: Ok(()),
-        next: 0,
-        parked: BTreeMap::new(),
-        parked_len: 0,
-        spare: Vec::new(),
+        started,
+        written,
+        parked,
+        parked_len,
+        spare,
+        stopped,
     });
-    let changed = Condvar::new();
-    let mut states: Vec<_> = (0..width().min(count))
-        .map(|_| (new_state(), Vec::new()))
-        .collect();
-    map_with(&mut states, count, |(state, text), index| {
-        let piece = Piece {
-            index,
-            text,
-            queue: &queue,
-            changed: &changed,
-        };
-        if queue.try_lock().map_or(true, |queue| queue.outcome.is_ok()) {
-            render(state, index, piece.text);
-        }
+    let job = Job {
+        count,
+        new_state,
+        render,
+        queue,
+    };
+    rayon::in_place_scope(|scope| {
+        (1..super::width().min(count)).for_each(|_| scope.spawn(|scope| job.work(scope, None)));
+        job.work(scope, None);
     });
-    let queue = queue.into_inner().unwrap_or_else(PoisonError::into_inner);
-    queue.outcome
+    job.queue.into_inner().outcome
 }
 
-impl Drop for Piece<'_, '_> {
-    fn drop(&mut self) {
-        let size = self.text.capacity();
-        let must_wait =
-            |queue: &mut Queue| queue.next != self.index && queue.parked_len + size > PARKED_LIMIT;
-        let queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let queue = &mut *self
-            .changed
-            .wait_while(queue, must_wait)
-            .unwrap_or_else(PoisonError::into_inner);
-        if queue.next != self.index {
-            let text = std::mem::replace(self.text, queue.spare.pop().unwrap_or_default());
-            queue.parked_len += size;
-            queue.parked.insert(self.index, text);
-            return;
+impl<S: Send, N, R> Job<'_, S, N, R>
+where
+    N: Fn() -> S + Sync,
+    R: Fn(&mut S, usize, &mut Vec<u8>) + Sync,
+{
+    /// A worker that is too far ahead stops, since it must not block one of rayon's threads.
+    /// Whoever writes the piece that held it up starts it again.
+    fn work<'s>(&'s self, scope: &Scope<'s>, mut state: Option<S>) {
+        let mut queue = self.queue.lock();
+        while queue.started < self.count
+            && queue.outcome.is_ok()
+            && queue.parked_len <= PARKED_LIMIT
+        {
+            for state in queue.stopped.drain(..) {
+                scope.spawn(|scope| self.work(scope, state));
+            }
+            let (index, mut text) = (queue.started, queue.spare.pop().unwrap_or_default());
+            queue.started += 1;
+            drop(queue);
+            (self.render)(state.get_or_insert_with(&self.new_state), index, &mut text);
+            queue = self.queue.lock();
+            queue.hand_in(index, text);
         }
-        queue.write(self.text);
-        while let Some(mut text) = queue.parked.remove(&queue.next) {
-            queue.parked_len -= text.capacity();
-            queue.write(&mut text);
-            queue.spare.push(text);
-        }
-        self.changed.notify_all();
+        queue.stopped.push(state);
     }
 }
 
-impl Queue<'_> {
-    fn write(&mut self, text: &mut Vec<u8>) {
-        if self.outcome.is_ok() {
-            self.outcome = self.out.write_all(text);
+impl<S> Queue<'_, S> {
+    fn hand_in(&mut self, index: usize, text: Vec<u8>) {
+        self.parked_len += text.capacity();
+        self.parked.insert(index, text);
+        while let Some(mut text) = self.parked.remove(&self.written) {
+            if self.outcome.is_ok() {
+                self.outcome = self.out.write_all(&text);
+            }
+            (self.written, self.parked_len) = (self.written + 1, self.parked_len - text.capacity());
+            text.clear();
+            self.spare.push(text);
         }
-        text.clear();
-        self.next += 1;
     }
 }
 

@@ -83,7 +83,7 @@ fn put(
 ) {
     let start = out.len();
     out.resize(start + RECORD_HEADER_SIZE + 8 * numbers.len(), 0);
-    let fields = out[start + 8..].chunks_exact_mut(8);
+    let fields = out[start + 8..].as_chunks_mut::<8>().0.iter_mut();
     for (field, &number) in fields.zip([time].iter().chain(numbers)) {
         endian.write_u64(field, number);
     }

@@ -162,12 +162,6 @@ impl Store {
         }
     }
 
-    /// Whether [`Store::open`] needs neither another key's file nor a server.
-    pub fn is_at_hand(&self, key: &ObjectKey) -> bool {
-        key.identity
-            .is_none_or(|identity| self.local(key, identity).is_ok())
-    }
-
     fn local(&self, key: &ObjectKey, identity: Identity) -> Result<Arc<Binary>, Unavailable> {
         self.local_by_key
             .get(key, || Ok(self.shared(identity, self.find(key, identity)?)))

@@ -1,7 +1,5 @@
 //! Reads counters: [`Counters`] and [`Sampler`] for a program's own use, and the runs behind `stat`.
 
-#![warn(missing_docs)]
-
 pub(crate) mod checks;
 mod counters;
 mod defaults;

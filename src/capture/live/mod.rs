@@ -1,23 +1,24 @@
 //! A profile of the last seconds, for as long as it is wanted.
 //!
-//! A reader's tables only grow, and it reads a JIT's map once. So when they have grown large, or a
-//! map has, the recording starts again with a fresh reader, and the history moves over by name.
+//! Each refresh makes a profile of the last interval, and merges it into a history that fades. The
+//! history owns its names, so the reader can let go of files and maps while the recording goes on.
 
 mod reach;
 mod stream;
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::recorder::{self, Notify, Options};
-use crate::base::{CpuSet, Interner, ObjectId, ObjectKey, ObjectKind};
-use crate::events::{self, Selection, Target, Tasks};
-use crate::profile::{Collector, Entry, History, Profile, Query, Reader, ReaderOptions};
+use crate::base::{CpuMode, Interner, ObjectId, ObjectKey, ObjectKind};
+use crate::events::{Selection, Target};
+use crate::model::{Entry, Notice, Profile};
+use crate::profile::{Collector, Query, Reader, ReaderOptions};
 use crate::session::{self, Moment};
 use crate::sys::heap;
 use crate::sys::signals::wait_readable;
@@ -25,16 +26,16 @@ use stream::Stream;
 
 /// The part of each weight that outlasts a refresh, as in perf.
 const KEPT: f64 = 7.0 / 8.0;
-/// How far a reader may grow beyond twice its first size, in locations.
-const ALLOWANCE: usize = 20_000;
-/// An object may hold a whole symbol table, so it counts as this many locations.
-const OBJECT_SIZE: usize = 50;
-/// A new reader parses every symbol table again, so growth alone replaces one no sooner than this.
+/// The history's weights are this many times the true ones, so that they can hold fractions.
+const PRECISION: f64 = 1024.0;
+/// A stack is forgotten once it counts for less than this part of a sample.
+const FAINTEST: f64 = 0.02;
+/// How many objects a reader may gain beyond twice its first number. Each may hold a symbol table.
+const ALLOWANCE: usize = 400;
+/// Symbol tables must be parsed again once they are freed, so growth alone frees them no sooner.
 const LEAST_AGE: Duration = Duration::from_secs(30);
 /// A JIT's map is read again no more often than this.
 const JIT_PATIENCE: Duration = Duration::from_secs(8);
-/// A process may end between being listed and being opened.
-const RESTART_TRIES: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,18 +47,10 @@ pub enum Error {
     System(#[from] io::Error),
 }
 
-impl From<events::Error> for Error {
-    fn from(error: events::Error) -> Self {
-        Self::Recorder(error.into())
-    }
-}
-
 /// What to sample, and what to keep of it.
 pub struct Plan {
     pub selection: Selection,
     pub target: Target,
-    /// The CPUs that the user named.
-    pub cpus: Option<CpuSet>,
     pub options: Options,
     pub reader: ReaderOptions,
     pub query: Query,
@@ -65,91 +58,82 @@ pub struct Plan {
     pub hides_user: bool,
 }
 
+/// A recording in progress, and the profile of its recent samples.
 pub struct Live {
     plan: Plan,
-    now: Generation,
+    stream: Stream,
+    reader: Reader,
+    files: OpenFiles,
+    /// Of the samples since the last refresh.
     collector: Collector,
-    history: History,
-    said: Arc<Mutex<Interner<String>>>,
-    /// Of the last interval.
-    notices: Vec<String>,
+    /// In units of 1 / [`PRECISION`]. It has no sources.
+    history: Profile,
+    shown: Profile,
+    warnings: Arc<Mutex<Interner<String>>>,
+    /// The session's horizon at the last refresh, and now.
+    horizons: [Moment; 2],
     refreshed: Instant,
     rate: f64,
-    /// By earlier generations.
-    lost: u64,
 }
 
-/// One recording, and its reader.
-struct Generation {
-    profile: Profile,
-    stream: Stream,
-    started: SystemTime,
-    first_size: Option<usize>,
-    /// The horizon at the last refresh, and now.
-    horizons: [Moment; 2],
+/// What is known of the files that the reader has opened since it last let go of them.
+struct OpenFiles {
+    since: SystemTime,
+    /// The number of objects at the first refresh.
+    first_count: Option<usize>,
     /// The objects that have been looked for.
     reached: FxHashSet<ObjectKey>,
 }
 
-impl Generation {
-    fn start(
-        plan: &Plan,
-        target: Target,
-        said: &Arc<Mutex<Interner<String>>>,
-    ) -> Result<Self, Error> {
-        let (said, started) = (said.clone(), SystemTime::now());
-        let notify: Notify = Arc::new(move |line| {
-            _ = said
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(line)
-        });
-        let (stream, session) = Stream::start(plan, target, notify)?;
-        let mut reader = Reader::new(session, plan.reader.clone());
-        // The header alone, which makes the reader's table of objects.
-        reader.next_window()?;
-        let (events, texts) = Collector::new(plan.query.clone()).take(&mut reader);
-        Ok(Self {
-            profile: Profile {
-                events,
-                query: plan.query.clone(),
-                texts,
-                reader,
-            },
-            stream,
-            started,
-            first_size: None,
-            horizons: Default::default(),
+impl OpenFiles {
+    fn new() -> Self {
+        Self {
+            since: SystemTime::now(),
+            first_count: None,
             reached: FxHashSet::default(),
-        })
+        }
     }
 }
 
 impl Live {
     pub fn start(plan: Plan) -> Result<Self, Error> {
         heap::release_large_blocks();
-        let said = Arc::default();
+        let warnings = Arc::<Mutex<Interner<String>>>::default();
+        let said = warnings.clone();
+        let notify: Notify = Arc::new(move |line| _ = said.lock().insert(line));
+        let (stream, session) = Stream::start(&plan, notify)?;
+        let mut reader = Reader::new(session, plan.reader.clone());
+        // The header alone, which names the events.
+        reader.next_window()?;
+        let mut shown = Collector::new(plan.query.clone()).finish(&mut reader);
+        shown.sources[0].notices.clear();
         Ok(Self {
-            now: Generation::start(&plan, plan.target.clone(), &said)?,
             collector: Collector::new(plan.query.clone()),
-            history: History::default(),
-            notices: Vec::new(),
+            files: OpenFiles::new(),
+            history: Profile::default(),
+            horizons: Default::default(),
             refreshed: Instant::now(),
             rate: 0.0,
-            lost: 0,
             plan,
-            said,
+            stream,
+            reader,
+            shown,
+            warnings,
         })
     }
 
-    /// As of the last refresh.
+    /// As of the last refresh. Its notices are of the last interval.
     pub fn profile(&self) -> &Profile {
-        &self.now.profile
+        &self.shown
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
     }
 
     /// Readable when [`Live::read`] has work. `None` once the targets have exited.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.now.stream.fd()
+        self.stream.fd()
     }
 
     /// Samples a second, in the last interval.
@@ -157,23 +141,9 @@ impl Live {
         self.rate
     }
 
-    pub fn lost(&self) -> u64 {
-        self.lost + self.profile().recording().tally.lost()
-    }
-
     /// What the recorder has said, in order.
     pub fn warnings(&self) -> Vec<String> {
-        self.said
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .cloned()
-            .collect()
-    }
-
-    /// What has no name, and which stacks are cut, in the last interval.
-    pub fn notices(&self) -> &[String] {
-        &self.notices
+        self.warnings.lock().iter().cloned().collect()
     }
 
     /// Gathers what has come, without waiting for more.
@@ -195,123 +165,101 @@ impl Live {
     }
 
     fn read_window(&mut self, gathers: bool) -> Result<(), Error> {
-        let reader = &mut self.now.profile.reader;
+        let reader = &mut self.reader;
         let Some(window) = reader.next_window()? else {
-            return self.now.stream.end();
+            return self.stream.end();
         };
-        self.now.horizons[1] = window.horizon;
+        self.horizons[1] = window.horizon;
         let chunks = if gathers { &window.chunks[..] } else { &[] };
         Ok(self.collector.add(reader, chunks, &|_| {})?)
     }
 
     /// It lags a little, since a thread is still sampled after its exit is recorded.
     fn forget_the_past(&mut self) {
-        let [earlier, latest] = self.now.horizons;
-        self.now.profile.reader.session_mut().forget_before(earlier);
-        self.now.horizons[0] = latest;
+        let [earlier, latest] = self.horizons;
+        self.reader.session_mut().forget_before(earlier);
+        self.horizons[0] = latest;
     }
 
     /// Fades the profile, or with `zeroes` clears it, and adds what has been gathered since.
-    pub fn refresh(&mut self, zeroes: bool) -> Result<(), Error> {
-        let (now, plan) = (&mut self.now, &self.plan);
-        for object in self.history.unnamed_objects(&mut now.profile) {
-            if now
-                .reached
-                .insert(now.profile.code().object(object).key.clone())
-            {
-                reach::fetch_if_foreign(&now.profile.reader, object);
-            }
-        }
-        let mut collector =
-            std::mem::replace(&mut self.collector, Collector::new(plan.query.clone()));
-        let profile = &mut now.profile;
-        (profile.events, profile.texts) = collector.take(&mut profile.reader);
-        let samples: u64 = profile.events.iter().map(|event| event.total.samples).sum();
-        self.rate = samples as f64
-            / std::mem::replace(&mut self.refreshed, Instant::now())
-                .elapsed()
-                .as_secs_f64();
-        let of_the_file = if samples > 0 {
-            profile.recording().notices().len()
-        } else {
-            usize::MAX
-        };
-        self.notices = profile.notices().into_iter().skip(of_the_file).collect();
-        let lags_behind_jit = has_grown_jit_map(profile, now.started);
-        let is_wanted = |entry: &Entry| {
-            !if entry.in_kernel() {
-                plan.hides_kernel
-            } else {
-                plan.hides_user
-            }
-        };
-        self.history
-            .absorb(profile, if zeroes { 0.0 } else { KEPT }, is_wanted);
+    pub fn refresh(&mut self, zeroes: bool) {
+        let mut interval = self.end_interval();
+        let count = interval.code().objects().len();
+        let has_grown = count > 2 * *self.files.first_count.get_or_insert(count) + ALLOWANCE;
+        let is_old = self
+            .files
+            .since
+            .elapsed()
+            .map_or(true, |age| age > LEAST_AGE);
+        let lags_behind_jit = has_grown_jit_map(&interval, self.files.since);
 
-        let code = profile.code();
-        let size =
-            code.location_count() + code.objects().len() * OBJECT_SIZE + self.history.text_count();
-        let has_grown = size > 2 * *now.first_size.get_or_insert(size) + ALLOWANCE;
-        let is_old = now.started.elapsed().map_or(true, |age| age > LEAST_AGE);
+        self.history.scale(if zeroes { 0.0 } else { KEPT });
+        for event in &mut self.history.events {
+            event.retain(|entry| entry.weight.samples as f64 >= FAINTEST * PRECISION);
+        }
+        self.reader
+            .name_hashed_objects(&mut self.history, self.plan.query.detail);
+        let sources = std::mem::take(&mut interval.sources);
+        interval.scale(PRECISION);
+        self.history.merge(&interval);
+        self.shown = Profile {
+            sources,
+            ..self.history.clone()
+        };
+        self.shown.scale(PRECISION.recip());
+
         self.forget_the_past();
         if has_grown && is_old || lags_behind_jit {
-            self.renew()
-        } else {
-            Ok(())
+            self.forget_files();
         }
     }
 
-    /// Goes on with a new recording and reader. Call it right after a refresh.
-    pub fn renew(&mut self) -> Result<(), Error> {
-        if self.fd().is_none() {
-            return Ok(());
+    /// The profile of what has been gathered since the last refresh.
+    fn end_interval(&mut self) -> Profile {
+        for object in self.reader.walked_objects() {
+            if (self.files.reached).insert(self.reader.code().object(object).key.clone()) {
+                reach::fetch_if_foreign(&self.reader, object);
+            }
         }
-        // The old rings go first, since an ordinary user may lock only one set.
-        self.now.stream.ask_to_stop();
-        while self.fd().is_some() {
-            self.read_window(false)?;
-        }
-        let mut tries = 0;
-        let mut next = loop {
-            tries += 1;
-            let Some(tasks) = self.survivors(tries < RESTART_TRIES) else {
-                return Ok(());
-            };
-            let start = |mut target: Target| {
-                target.inherit = self.plan.target.inherit;
-                Generation::start(&self.plan, target, &self.said)
-            };
-            match Target::new(tasks, self.plan.cpus.clone())
-                .map_err(Error::from)
-                .and_then(start)
-            {
-                Err(_) if tries < RESTART_TRIES => {}
-                outcome => break outcome?,
+        let next = Collector::new(self.plan.query.clone());
+        let mut interval = std::mem::replace(&mut self.collector, next).finish(&mut self.reader);
+        let samples: u64 = interval.events.iter().map(|it| it.total.samples).sum();
+        let began = std::mem::replace(&mut self.refreshed, Instant::now());
+        self.rate = samples as f64 / began.elapsed().as_secs_f64();
+        // The title counts lost samples, and a stream is always unfinished.
+        let source = &mut interval.sources[0];
+        let of_the_file = Notice::of_file(&source.recording).len();
+        source.notices.drain(
+            ..if samples > 0 {
+                of_the_file
+            } else {
+                source.notices.len()
+            },
+        );
+        let Plan {
+            hides_kernel,
+            hides_user,
+            ..
+        } = self.plan;
+        let is_hidden = |it: Entry| {
+            if it.mode() == CpuMode::Kernel {
+                hides_kernel
+            } else {
+                hides_user
             }
         };
-        self.history.carry(&self.now.profile, &mut next.profile);
-        (self.lost, self.refreshed) = (self.lost(), Instant::now());
-        self.now = next;
-        heap::trim();
-        Ok(())
+        interval
+            .events
+            .iter_mut()
+            .for_each(|event| event.retain(|entry| !is_hidden(entry)));
+        interval
     }
 
-    /// What is still there to sample, with `inherited` also what the targets have started.
-    fn survivors(&self, inherited: bool) -> Option<Tasks> {
-        let alive = |named: &[u32], of: fn(&session::View) -> u32| {
-            let threads = self.profile().reader.session().timeline().live_threads();
-            let started = threads
-                .map(|view| of(&view))
-                .filter(|_| inherited && self.plan.target.inherit);
-            let all: Interner<u32> = named.iter().copied().chain(started).collect();
-            let runs = |id: &u32| Path::new(&format!("/proc/{id}/exe")).read_link().is_ok();
-            Some(all.into_iter().filter(runs).collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
-        };
-        match &self.plan.target.tasks {
-            Tasks::Processes(pids) => alive(pids, |view| view.pid).map(Tasks::Processes),
-            Tasks::Threads(tids) => alive(tids, |view| view.tid).map(Tasks::Threads),
-            tasks => Some(tasks.clone()),
-        }
+    /// Frees what was read from binaries and JIT maps. Call it right after a refresh.
+    pub fn forget_files(&mut self) {
+        self.reader.forget_files(self.plan.reader.clone());
+        self.files = OpenFiles::new();
+        heap::trim();
     }
 }
 
@@ -324,7 +272,7 @@ fn has_grown_jit_map(profile: &Profile, started: SystemTime) -> bool {
         .flat_map(|event| event.entries())
         .map(|entry| entry.leaf());
     let unnamed = leaves.filter(|&leaf| code.function_at(leaf).is_unnamed());
-    let objects: FxHashSet<ObjectId> = unnamed.map(|leaf| code.location(leaf).object).collect();
+    let objects: FxHashSet<ObjectId> = unnamed.map(|leaf| code.address(leaf).object).collect();
     let has_grown = |key: &ObjectKey| {
         let ObjectKind::Jit(image) = &key.kind else {
             return false;

@@ -7,7 +7,6 @@ use std::thread::JoinHandle;
 
 use super::{Error, Plan};
 use crate::capture::recorder::{self, Destination, Job, Notify, Steering, Summary};
-use crate::events::Target;
 use crate::format::{Record, Writer};
 use crate::session::Session;
 use crate::sys::signals::Flag;
@@ -39,12 +38,12 @@ impl Write for Sink {
 }
 
 impl Stream {
-    pub fn start(plan: &Plan, target: Target, notify: Notify) -> Result<(Self, Session), Error> {
+    pub fn start(plan: &Plan, notify: Notify) -> Result<(Self, Session), Error> {
         let ((pipe, sink), stop) = (io::pipe()?, Flag::new()?);
         let input = File::from(OwnedFd::from(pipe.try_clone()?));
         let job = Job {
             selection: plan.selection.clone(),
-            target,
+            target: plan.target.clone(),
             workload: None,
             destination: Destination::Stream(Box::new(Sink(sink)), "top".into()),
             options: plan.options.clone(),
@@ -73,17 +72,12 @@ impl Stream {
         self.recorder.as_ref().map(|_| self.pipe.as_fd())
     }
 
-    /// The pipe ends once all that was sampled has come through.
-    pub fn ask_to_stop(&self) {
-        self.stop.raise();
-    }
-
     /// Drops what has not been read.
     pub fn end(&mut self) -> Result<(), Error> {
         let Some(recorder) = self.recorder.take() else {
             return Ok(());
         };
-        self.ask_to_stop();
+        self.stop.raise();
         io::copy(&mut self.pipe, &mut io::sink())?;
         recorder
             .join()

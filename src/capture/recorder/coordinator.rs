@@ -23,7 +23,7 @@ use super::worker::Hit;
 use super::{Error, Notify, machine, threads};
 use crate::base::{CpuMode, ObjectKind};
 use crate::format::{BuildIdEntry, Note};
-use crate::session::Advice;
+use crate::model::Advice;
 use crate::sys::priority::raise_share;
 use crate::sys::signals::Flag;
 

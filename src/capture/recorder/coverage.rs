@@ -10,7 +10,7 @@ use super::shared::Shared;
 use crate::base::{Name, escape};
 use crate::events::{Event, Tasks};
 use crate::format::{Flag, Record};
-use crate::session::is_notable;
+use crate::model::is_notable;
 use crate::sys::procfs;
 
 /// Fewer samples than this are next to none.

@@ -11,8 +11,6 @@
 //! tasks and mappings, and has workers unwind the samples. The writer compresses and writes.
 //! Records count against one backlog until they are unwound; drainers shed load when it is full.
 
-#![warn(missing_docs)]
-
 mod attrs;
 mod batch;
 mod cache_writer;

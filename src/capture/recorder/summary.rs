@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::session::{Advice, Endings};
+use crate::model::{Advice, Endings};
 
 /// The totals of a finished recording.
 #[derive(Clone, Debug, Default)]
@@ -38,15 +38,16 @@ impl Summary {
     pub fn warnings(&self) -> Vec<String> {
         let mut lines = self.notices.clone();
         let missing = self.lost + self.dropped;
-        lines.extend(match self.lost >= self.dropped {
-            true => self.advice.overflowed(missing, self.samples),
-            false => self.advice.shed(missing, self.samples),
-        });
+        let lost = self
+            .advice
+            .lost(missing, self.samples, self.dropped > self.lost);
+        lines.extend(lost.map(|notice| notice.to_string()));
         if let count @ 1.. = self.lost_side_band {
             lines.push(format!("{count} records of tasks and mappings were lost, so some names may be missing or stale; raise 'ulimit -l', or record less."));
         }
-        lines.extend(self.advice.throttled(self.throttles, self.nanoseconds));
-        lines.extend(self.advice.cut_stacks(&self.stack_endings, self.samples));
+        let throttled = self.advice.throttled(self.throttles, self.nanoseconds);
+        let cuts = self.advice.cut_stacks(self.stack_endings, self.samples);
+        lines.extend(throttled.into_iter().chain(cuts).map(|it| it.to_string()));
         if self.reached_max_size {
             lines.push("The recording ended at --max-size.".to_owned());
         }

@@ -17,7 +17,8 @@ use super::state::{SYNTHESIZED, State};
 use super::synthesize::is_gone;
 use super::worker::{Context, Hit, Work, Worker};
 use crate::format::{Endian, RawRecord, Record, SampleId, Task, ThreadState};
-use crate::session::{Change, Endings, Moment};
+use crate::model::Endings;
+use crate::session::{Change, Moment};
 use crate::sys::priority::raise_share;
 use crate::unwind::UnwindTable;
 

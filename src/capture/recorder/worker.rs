@@ -13,7 +13,8 @@ use crate::base::{Arch, CpuMode, ObjectId, ObjectKind, StopReason};
 use crate::format::{
     Callchain, Endian, Note, Registers, Sample, ThreadState, Words, Writer, sample_bit,
 };
-use crate::session::{AddressSpace, Endings, Mapping, Moment, Timeline, View};
+use crate::model::Endings;
+use crate::session::{AddressSpace, Mapping, Moment, Timeline, View};
 use crate::sys::{clock, process_memory};
 use crate::unwind::{
     Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder, pointers_mask,

@@ -1,8 +1,8 @@
 //! `reperf report`.
 
 mod graph_spec;
-mod plan;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -10,15 +10,17 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Global;
 use super::header::HeaderArgs;
-use super::input::{self, FilterArgs, InputArgs, SymbolArgs};
-use super::output::with_stdout;
+use super::input::{self, FilterArgs, SymbolArgs};
+use super::output::{wants_colour, with_stdout};
+use super::profiles::{self, FileArgs, Files};
 use super::status::{Status, Usage};
-use super::weighing::{self, WeighingArgs};
-use crate::base::parallel;
-use crate::profile::Reader;
-use crate::views::browser::{self, Exit};
+use super::weighing::WeighingArgs;
+use crate::analysis::{Binaries, Metric, TableRequest, require_events};
+use crate::model::{Notice, Profile};
+use crate::profile::{Input, Query};
+use crate::views::browser::{self, Exit, Sheets};
 use crate::views::header::write_stats;
-use crate::views::report::{self, EventGroup, GraphMode};
+use crate::views::report::{self, EventGroup, GraphMode, Layout};
 use graph_spec::GraphSpec;
 
 const EXAMPLES: &str = "\
@@ -28,13 +30,15 @@ Examples:
   reperf report --stdio --no-children --sort srcline -g none
   reperf report --stdio -g folded,0,caller,count --comms cc1plus
   reperf report --stdio -e blocked
-  reperf report --stdio --latency --sort cmdline";
+  reperf report --stdio --latency --sort cmdline
+  reperf report -i web1.data web2.data --sort recording,symbol --show-cost
+  reperf report --weigh bytes_req --sort call_site    after record -e kmem:kmalloc";
 
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    input: InputArgs,
+    files: FileArgs,
 
     /// Print text, even on a terminal
     #[arg(long)]
@@ -48,11 +52,11 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["hierarchy", "field_separator", "header", "header_only", "show_info", "stats", "dump_raw_trace"])]
     json: bool,
 
-    /// Tell rows apart by these keys; a leading + adds to the default, comm,dso,symbol
+    /// Tell rows apart by these keys or tracepoint fields; a leading + adds to the default, comm,dso,symbol
     #[arg(short, long, value_name = "KEYS")]
     sort: Vec<String>,
 
-    /// Show these columns: overhead, overhead_children, overhead_sys, overhead_us, latency, sample, period, or sort keys
+    /// Show these columns: overhead, overhead_children, overhead_sys, overhead_us, latency, cost, cost_children, sample, period, or sort keys
     #[arg(short = 'F', long, value_name = "FIELDS")]
     fields: Vec<String>,
 
@@ -107,6 +111,10 @@ pub struct Args {
     /// Add a column with the sum of periods
     #[arg(long)]
     show_total_period: bool,
+
+    /// Add columns with each cost in its unit, such as ms or bytes (the default with --weigh)
+    #[arg(long)]
+    show_cost: bool,
 
     /// Add columns with the kernel's and the program's shares
     #[arg(long)]
@@ -191,8 +199,8 @@ pub fn show(path: PathBuf, stdio: bool, global: &Global) -> anyhow::Result<Statu
     let defaults = <Args as clap::Parser>::parse_from(["report"]);
     run(
         Args {
-            input: InputArgs {
-                input: Some(path),
+            files: FileArgs {
+                input: vec![path],
                 force: false,
             },
             stdio,
@@ -203,66 +211,157 @@ pub fn show(path: PathBuf, stdio: bool, global: &Global) -> anyhow::Result<Statu
 }
 
 pub fn run(mut args: Args, global: &Global) -> anyhow::Result<Status> {
-    let reader = args.input.open(&args.symbols, global)?;
+    let files = Files::new(
+        args.files.paths(),
+        args.files.force,
+        args.symbols.options(global)?,
+    )?;
     if args.header.header_only || args.stats || args.dump_raw_trace {
-        return describe(&args, reader);
+        let mut each = (0..files.paths.len()).map(|index| describe(&args, files.open(index)?));
+        return each
+            .try_fold(false, |any, is_damaged| Ok(any | is_damaged?))
+            .map(Status::of_damage);
     }
-    let browses = args.browses()?;
+    let (first, browses) = (files.open(0)?, args.browses()?);
     if browses {
         // The browser opens on self cost, whose trees are of callers unless -g says otherwise.
         args.no_children = !args.children;
     }
-    let (mut query, mut layout) = args.plan(reader.recording())?;
+    let (mut query, mut layout) = args.plan(&first)?;
     // The browser annotates, for which it needs every address.
     if !browses {
-        query.grain = layout.hist.grain();
+        query.granularity = layout.hist.granularity();
     }
-    let profile = input::load(reader, query)?;
-    args.hide_filtered_columns(&mut layout, &profile);
-    let grouped = (args.group || args.no_group).then_some(args.group);
+    let mut binaries = Binaries::default();
+    let profile = files.read_all(first, &query, browses.then_some(&mut binaries))?;
+    args.request()
+        .hide_filtered(&mut layout.columns, &query.filter, &profile);
     let alone = |event| EventGroup::alone(&profile, event);
     let groups = match &args.weighing.event {
-        Some(name) => weighing::events_named(&profile, name)?
+        Some(name) => require_events(&profile, name)?
             .into_iter()
             .map(alone)
             .collect(),
-        None => EventGroup::all(&profile, grouped),
+        None => EventGroup::all(&profile, switch(args.group, args.no_group)),
     };
-    if browses && !groups.is_empty() {
-        let exit = browser::browse(&profile, groups, &layout, args.children)
-            .context("cannot use the terminal")?;
-        let status = status_of(exit)
-            .unwrap_or_else(|| input::conclude(profile.recording(), profile.notices()));
-        input::leave(profile);
-        return Ok(status);
-    }
-    let write = || {
-        with_stdout(true, |out| {
-            if args.json {
-                let events: Vec<usize> = groups
-                    .iter()
-                    .flat_map(|group| group.events.clone())
-                    .collect();
-                return Ok(report::write_json(out, &profile, &events, &layout)?);
-            }
-            args.header.write(out, &profile.reader)?;
-            if !args.header.is_wanted() && !args.quiet {
-                writeln!(
-                    out,
-                    "# To display the perf.data header info, please use --header/--header-only options.\n#"
-                )?;
-            }
-            Ok(report::write(out, &profile, &groups, &layout)?)
-        })
+    let signal = if browses && !groups.is_empty() {
+        let sheets = Sheets::new(groups, &layout, binaries);
+        status_of(
+            browser::browse(&profile, sheets, args.children).context("cannot use the terminal")?,
+        )
+    } else {
+        with_stdout(true, |out| Ok(args.write(out, &profile, &groups, &layout)?))?;
+        None
     };
-    let (written, notices) = parallel::both(write, || profile.notices());
-    written?;
-    let status = input::conclude(profile.recording(), notices);
+    let status = signal.unwrap_or_else(|| profiles::conclude(&profile));
     input::leave(profile);
     Ok(status)
 }
 
+/// What a flag and its `--no-` form say, if either is given.
+fn switch(on: bool, off: bool) -> Option<bool> {
+    (on || off).then_some(!off)
+}
+
+/// The lists of a repeated option as one. A later list adds to the first, with a `+` or without.
+fn joined(lists: &[String]) -> Option<String> {
+    let (first, later) = lists.split_first()?;
+    let append = |all, list: &String| format!("{all},{}", list.trim_start_matches('+'));
+    Some(later.iter().fold(first.clone(), append))
+}
+
 impl Args {
+    fn request(&self) -> TableRequest {
+        let extras = [
+            (self.show_cpu_utilization, Metric::Kernel),
+            (self.show_cpu_utilization, Metric::User),
+            (self.show_nr_samples, Metric::Samples),
+            (self.show_total_period, Metric::Period),
+        ];
+        TableRequest {
+            sort: joined(&self.sort),
+            fields: joined(&self.fields),
+            children: switch(self.children, self.no_children),
+            branches: switch(self.branch_stack, self.no_branch_stack),
+            hierarchy: self.hierarchy,
+            memory: self.mem_mode,
+            latency: self.weighing.latency,
+            costs: self.show_cost || self.weighing.cost.weigh.is_some() && self.fields.is_empty(),
+            extras: extras
+                .iter()
+                .filter_map(|&(on, it)| on.then_some(it))
+                .collect(),
+            time_quantum: self.time_quantum,
+            source_paths: self.full_source_path,
+        }
+    }
+
+    /// The first file decides what the defaults are.
+    fn plan(&self, first: &Input) -> anyhow::Result<(Query, Layout)> {
+        let mut plan = self
+            .request()
+            .plan(first)
+            .map_err(|why| Usage(why.to_string()))?;
+        if self.hierarchy && plan.hist.keys.is_empty() {
+            return Err(
+                Usage("--hierarchy needs a sort key, such as --sort comm,symbol".into()).into(),
+            );
+        }
+        let spec = GraphSpec::of(&self.call_graph);
+        let graph = spec
+            .style(plan.hist.children || self.inverted)
+            .filter(|_| plan.has_stacks);
+        plan.hist.stacks |= graph.is_some();
+        plan.hist.nodes_by_line = graph.is_some() && spec.by_line;
+        let mut query = Query {
+            max_stack: self.max_stack,
+            filter: self.filters.filter()?,
+            relative: self.percentage == "relative",
+            ..plan.query
+        };
+        plan.hist.require(&mut query);
+        self.weighing.require(&mut query)?;
+        query.detail.inline = self.symbols.inlines(&query);
+        let layout = Layout {
+            hist: plan.hist,
+            columns: plan.columns,
+            order: plan.order,
+            graph,
+            separator: self
+                .field_separator
+                .as_ref()
+                .map(|it| it.replace("\\t", "\t")),
+            percent_limit: self.percent_limit,
+            hierarchy: self.hierarchy,
+            colour: self.stdio_color == "always" || self.stdio_color == "auto" && wants_colour(),
+            quiet: self.quiet,
+        };
+        Ok((query, layout))
+    }
+
+    fn write(
+        &self,
+        out: &mut (dyn Write + Send),
+        profile: &Profile,
+        groups: &[EventGroup],
+        layout: &Layout,
+    ) -> io::Result<()> {
+        if self.json {
+            let events = Vec::from_iter(groups.iter().flat_map(|it| it.events.clone()));
+            return report::write_json(out, profile, &events, layout);
+        }
+        profile
+            .recordings()
+            .try_for_each(|it| self.header.write(out, it))?;
+        if !self.header.is_wanted() && !self.quiet {
+            writeln!(
+                out,
+                "# To display the perf.data header info, please use --header/--header-only options.\n#"
+            )?;
+        }
+        report::write(out, profile, groups, layout)
+    }
+
     /// Options that only shape text ask for text.
     fn browses(&self) -> anyhow::Result<bool> {
         let lists_chains = GraphSpec::of(&self.call_graph)
@@ -301,11 +400,16 @@ pub fn status_of(exit: Exit) -> Option<Status> {
     }
 }
 
-fn describe(args: &Args, mut reader: Reader) -> anyhow::Result<Status> {
+/// Prints a recording's header or records. Returns whether it is damaged.
+fn describe(args: &Args, mut input: Input) -> anyhow::Result<bool> {
+    let name = input.recording().name.clone();
+    let reader = input.reader().with_context(|| {
+        format!("{name} is no perf.data file, so it has no header or records; leave out --header-only, --stats and -D")
+    })?;
     with_stdout(true, |out| {
         // As in perf, -I alone adds nothing to --stats or -D.
         if args.header.header || args.header.header_only {
-            args.header.write(out, &reader)?;
+            args.header.write(out, &reader.source().recording)?;
         }
         if args.dump_raw_trace {
             while let Some(window) = reader.session_mut().next_window()? {
@@ -314,12 +418,10 @@ fn describe(args: &Args, mut reader: Reader) -> anyhow::Result<Status> {
         }
         if args.stats || args.dump_raw_trace {
             reader.session_mut().skim()?;
-            write_stats(out, &reader)?;
+            write_stats(out, &reader.source().recording)?;
         }
         Ok(())
     })?;
-    Ok(input::conclude(
-        reader.recording(),
-        reader.recording().notices(),
-    ))
+    let recording = reader.recording();
+    Ok(input::conclude(recording, Notice::of_file(recording)) == Status::Damaged)
 }

@@ -83,6 +83,30 @@ impl EventFormat {
         escape_from(start, out);
     }
 
+    /// Appends one field, unescaped: a number as the print format shows it after `NAME=`, if it does.
+    pub fn write_field(
+        &self,
+        field: &Field,
+        raw: &[u8],
+        symbols: KernelSymbols,
+        out: &mut Vec<u8>,
+    ) {
+        let (start, machine) = (out.len(), &*self.machine);
+        let context = Context {
+            raw,
+            machine,
+            symbols,
+        };
+        let template = self.template().filter(|_| field.is_number());
+        if template
+            .and_then(|it| it.write_value(&field.name, &context, out))
+            .is_none()
+        {
+            out.truncate(start);
+            field.write(raw, out);
+        }
+    }
+
     /// False if [`Self::write`] always falls back to `name=value`.
     pub fn has_usable_print_format(&self) -> bool {
         self.template().is_some()

@@ -136,7 +136,17 @@ impl Field {
 
     /// An integer field's value, sign-extended if it is signed.
     pub fn number(&self, raw: &[u8]) -> Option<u64> {
-        (self.layout.storage == Storage::Scalar).then(|| self.layout.element(raw, 0))?
+        self.is_number().then(|| self.layout.element(raw, 0))?
+    }
+
+    /// Whether [`Field::number`] gives a value.
+    pub fn is_number(&self) -> bool {
+        self.layout.storage == Storage::Scalar
+    }
+
+    /// Whether a number with its highest bit set is below zero.
+    pub fn is_signed(&self) -> bool {
+        self.layout.element.signed && !self.layout.element.pointer
     }
 
     /// A string field's bytes, unescaped.
@@ -146,7 +156,7 @@ impl Field {
     }
 
     /// Appends the value, whatever its type; `?` if the record is too short.
-    pub(super) fn write(&self, raw: &[u8], out: &mut Vec<u8>) {
+    pub fn write(&self, raw: &[u8], out: &mut Vec<u8>) {
         let IntType {
             signed, pointer, ..
         } = self.layout.element;

@@ -69,4 +69,29 @@ impl Template {
         }
         Some(())
     }
+
+    /// Appends the word that follows `NAME=`. `None` if there is none, or it is not all conversions.
+    pub fn write_value(&self, name: &str, context: &Context, out: &mut Vec<u8>) -> Option<()> {
+        let prefix_after_name = |(index, piece): (usize, &'_ Piece)| {
+            let Piece::Literal(text) = piece else {
+                return None;
+            };
+            let word = text.rsplit(|byte| b" ,([".contains(byte)).next()?;
+            let prefix = word.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?;
+            matches!(prefix, b"" | b"0x").then_some((index, prefix.len()))
+        };
+        let (index, prefix) = self.0.iter().enumerate().find_map(prefix_after_name)?;
+        out.extend_from_slice(&b"0x"[..prefix]);
+        let start = out.len();
+        for piece in &self.0[index + 1..] {
+            match piece {
+                Piece::Conversion(conversion) => conversion.write(context, out)?,
+                Piece::Literal(text) if text.first().is_some_and(|it| b" ,)]".contains(it)) => {
+                    break;
+                }
+                Piece::Literal(text) => text.is_empty().then_some(())?,
+            }
+        }
+        (out.len() > start).then_some(())
+    }
 }

@@ -1,5 +1,6 @@
 //! Who was running, and what was mapped, at any moment.
 
+mod forget;
 mod generated;
 mod view;
 
@@ -419,25 +420,5 @@ impl Timeline {
     /// The path of the cgroup whose id a sample holds.
     pub fn cgroup_path(&self, id: u64) -> Option<&Name> {
         self.cgroups.get(&id)
-    }
-
-    /// Drops what only earlier moments need, so that an endless stream takes bounded memory.
-    /// Takes time in proportion to the live tasks.
-    pub fn forget_before(&mut self, moment: Moment) {
-        self.threads.retain(|_, versions| {
-            versions.forget_before(moment);
-            let exited = versions.latest().and_then(|thread| thread.exited);
-            exited.is_none_or(|exited| exited >= moment)
-        });
-        let threads = self.threads.values().filter_map(Versions::latest);
-        let alive: FxHashSet<u32> = threads.map(|thread| thread.pid).collect();
-        self.processes.retain(|pid, versions| {
-            versions.forget_before(moment);
-            alive.contains(pid)
-        });
-        self.living.retain(|pid, _| alive.contains(pid));
-        self.earlier_starts.retain(|pid, _| alive.contains(pid));
-        self.command_lines.retain(|pid, _| alive.contains(pid));
-        self.kernel.forget_before(moment);
     }
 }

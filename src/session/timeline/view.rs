@@ -33,6 +33,11 @@ impl<'a> View<'a> {
         comm_or_default(self.comm, self.tid)
     }
 
+    /// [`View::comm`] if it has one. Copying a name writes to a count that all cores share.
+    pub(crate) fn own_comm(&self) -> Option<&'a Name> {
+        self.comm
+    }
+
     /// The maps that hold the user frames of a sample taken in `mode`.
     #[inline]
     pub fn user_space(&self, mode: CpuMode) -> Option<&'a AddressSpace> {

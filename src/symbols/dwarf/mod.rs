@@ -81,10 +81,6 @@ impl DebugInfo {
         Some(Self(Cell::new(files, |_| Shards::default())))
     }
 
-    pub(super) fn expand(&self) {
-        self.0.borrow_owner().units();
-    }
-
     pub(super) fn shrank(&self) -> bool {
         self.0.borrow_owner().shrank()
     }

@@ -151,7 +151,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         registers.set(machine.pc, Some(self.at.frame.address));
         registers.set(
             machine.sp,
-            Some(self.at.sp).filter(|_| !self.at.sp_is_bound || machine.link.is_none()),
+            (!self.at.sp_is_bound || machine.link.is_none()).then_some(self.at.sp),
         );
         registers.set(machine.fp, self.at.fp);
         if let Some(link) = machine.link {

@@ -7,7 +7,7 @@ use super::listing::Listing;
 use super::popup::Popup;
 use super::{Browser, Scene};
 use crate::analysis::Direction;
-use crate::profile::FunctionId;
+use crate::model::FunctionId;
 use crate::views::header::write_header;
 
 impl Browser {
@@ -178,7 +178,9 @@ impl Browser {
         );
         lines.extend((!lines.is_empty()).then(String::new));
         let mut header = Vec::new();
-        let _ = write_header(&mut header, &scene.profile.reader, false);
+        for recording in scene.profile.recordings() {
+            let _ = write_header(&mut header, recording, false);
+        }
         let header = String::from_utf8_lossy(&header);
         let facts = header
             .lines()

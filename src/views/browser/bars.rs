@@ -55,7 +55,7 @@ impl Browser {
         match &self.controls {
             Some(controls) if controls.is_frozen => _ = pen.put(" · ", FAINT).put("frozen", NOTICE),
             Some(controls) => pen.right(&format!("{} ", controls.status), FAINT),
-            None => pen.right(&format!("{} ", scene.profile.recording().name), FAINT),
+            None => pen.right(&format!("{} ", scene.profile.name()), FAINT),
         }
     }
 

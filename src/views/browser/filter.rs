@@ -5,7 +5,7 @@ use regex::{Regex, RegexBuilder};
 use super::Scene;
 use crate::analysis::{Line, SortKey};
 use crate::base::Name;
-use crate::profile::{DsoId, FunctionId};
+use crate::model::{DsoId, FunctionId};
 
 /// Zooms go by names, so they hold in any event and in the next profile.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use ratatui::crossterm::event::{
 use ratatui::layout::Position;
 
 use super::filter::Zoom;
-use super::list::Place;
+use super::list::RowLine;
 use super::{Browser, Request, Scene};
 
 const WHEEL_LINES: isize = 3;
@@ -162,7 +162,7 @@ impl Browser {
         let selected = self.list.selected(scene);
         match code {
             Char('q') => self.request = Some(Request::Quit),
-            Home => self.list.cursor = Place::default(),
+            Home => self.list.cursor = RowLine::default(),
             End => self.list.go_to_end(scene),
             Char('+' | 'e' | 'E' | 'c' | 'C' | 's' | 'r' | 'g') if !scene.has_stacks() => {
                 self.say("There are no stacks here; record with -g.".into())

@@ -13,7 +13,7 @@ use super::filter::Filter;
 use super::outline::{Branch, Fold, Folds, Grower, identity};
 use super::scene::Sheet;
 use crate::analysis::{Direction, Line};
-use crate::profile::FunctionId;
+use crate::model::FunctionId;
 
 /// How long a search runs before keys and the screen get their turn.
 const SCAN_TIME: Duration = Duration::from_millis(8);
@@ -23,7 +23,7 @@ const FOLLOWED_LINES: usize = 40_000;
 const KEPT_TREES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct RowLine {
     /// Counts the listed rows.
     pub row: usize,
     /// Zero is the row itself.
@@ -36,11 +36,11 @@ pub struct List {
     pub direction: Direction,
     pub filter: Filter,
     pub folds: Folds,
-    pub cursor: Place,
+    pub cursor: RowLine,
     /// The places on the screen, as last drawn.
-    pub visible: Vec<Place>,
+    pub visible: Vec<RowLine>,
     /// The first place on the screen.
-    top: Place,
+    top: RowLine,
     /// The next drawing brings as much as it can of the cursor's tree on the screen.
     reveals: bool,
     /// The lines of the table that pass the filter, among the first `scanned`.
@@ -52,8 +52,8 @@ pub struct List {
 pub struct Bookmark {
     /// `None` at the top, where the cursor stays while rows change places.
     row: Option<u64>,
-    cursor: Place,
-    top: Place,
+    cursor: RowLine,
+    top: RowLine,
 }
 
 impl List {
@@ -166,8 +166,8 @@ impl List {
         let row = wanted
             .and_then(|line| self.rows.binary_search(&(line as u32)).ok())
             .unwrap_or(0);
-        self.cursor = Place { row, line: 0 };
-        self.top = Place {
+        self.cursor = RowLine { row, line: 0 };
+        self.top = RowLine {
             row: row.saturating_sub(rows_above),
             line: 0,
         };
@@ -240,35 +240,35 @@ impl List {
         branches
     }
 
-    fn next(&mut self, scene: Scene, Place { row, line }: Place) -> Option<Place> {
+    fn next(&mut self, scene: Scene, RowLine { row, line }: RowLine) -> Option<RowLine> {
         if line < self.branches(scene, row).len() {
-            return Some(Place {
+            return Some(RowLine {
                 row,
                 line: line + 1,
             });
         }
-        (row + 1 < self.rows.len()).then_some(Place {
+        (row + 1 < self.rows.len()).then_some(RowLine {
             row: row + 1,
             line: 0,
         })
     }
 
-    fn previous(&mut self, scene: Scene, Place { row, line }: Place) -> Option<Place> {
+    fn previous(&mut self, scene: Scene, RowLine { row, line }: RowLine) -> Option<RowLine> {
         Some(match line.checked_sub(1) {
-            Some(line) => Place { row, line },
+            Some(line) => RowLine { row, line },
             None => self.end_of(scene, row.checked_sub(1)?),
         })
     }
 
-    fn end_of(&mut self, scene: Scene, row: usize) -> Place {
-        Place {
+    fn end_of(&mut self, scene: Scene, row: usize) -> RowLine {
+        RowLine {
             row,
             line: self.branches(scene, row).len(),
         }
     }
 
     /// As far as the list goes.
-    fn moved(&mut self, scene: Scene, mut place: Place, lines: isize) -> Place {
+    fn moved(&mut self, scene: Scene, mut place: RowLine, lines: isize) -> RowLine {
         for _ in 0..lines.unsigned_abs() {
             match if lines < 0 {
                 self.previous(scene, place)
@@ -328,11 +328,12 @@ impl List {
     }
 
     /// The last line that folding at the cursor would hide.
-    fn end_of_run(&mut self, scene: Scene) -> Place {
-        let (branches, Place { row, line }) = (self.branches(scene, self.cursor.row), self.cursor);
+    fn end_of_run(&mut self, scene: Scene) -> RowLine {
+        let (branches, RowLine { row, line }) =
+            (self.branches(scene, self.cursor.row), self.cursor);
         let level = self.selected_branch(scene).map(|branch| branch.level);
         let is_inside = |branch: &&Branch| branch.head.is_none() || Some(branch.level) > level;
-        Place {
+        RowLine {
             row,
             line: line + branches[line..].iter().take_while(is_inside).count(),
         }

@@ -9,8 +9,7 @@ use ratatui::style::Color;
 use super::Scene;
 use super::paint::{FAINT, PLAIN, Pen, SELECTED, STRONG, heat, line_of};
 use crate::analysis::annotate::{Annotation, Annotator, Line, LineKind, Options, Subject};
-use crate::profile::{Entry, FunctionId, Weight};
-use crate::session::Objects;
+use crate::model::{Entry, FunctionId, Weight};
 use crate::views::annotate::text;
 
 /// The summary above the code has at most this many lines, and a quarter of the screen.
@@ -37,19 +36,14 @@ impl Listing {
     pub fn new(scene: Scene, event: usize, function: FunctionId) -> Result<Self, String> {
         let (profile, code) = (scene.profile, scene.profile.code());
         let mut runs_it = vec![false; code.location_count()];
-        let frames =
-            (0..code.frame_count() as u32).map(|id| code.frame(crate::profile::FrameId(id)));
-        frames
-            .filter(|frame| frame.function == function)
-            .for_each(|frame| runs_it[frame.location.index()] = true);
+        let frames = code.frames().iter().filter(|it| it.function == function);
+        frames.for_each(|frame| runs_it[frame.location.index()] = true);
         let entries = || profile.events[event].entries();
         let subjects = Subject::all(
             profile,
             entries().filter(|entry| runs_it[entry.leaf().index()]),
         );
-        // A live profile keeps only the names of its older samples.
-        let has_code = |subject: &&Subject| subject.object != Objects::UNKNOWN;
-        let mut subject = (subjects.iter().find(has_code).or(subjects.first()).cloned())
+        let mut subject = (subjects.into_iter().next())
             .ok_or("No sample was taken in this function itself; annotate one that it calls.")?;
         if subject.function != function {
             let is_its_own = |entry: &Entry| {
@@ -61,7 +55,8 @@ impl Listing {
                 .find(|whole| whole.object == subject.object)
                 .unwrap_or(subject);
         }
-        let annotation = Annotator::new(profile, Options::default()).annotate(&subject);
+        let annotation =
+            Annotator::new(profile, &scene.sheets.binaries, Options::default()).annotate(&subject);
         let Annotation {
             mut hottest,
             lines,
@@ -79,7 +74,7 @@ impl Listing {
             weight: subject.weight,
             top: None,
             area: Rect::default(),
-            notices,
+            notices: notices.iter().map(ToString::to_string).collect(),
             hottest,
             lines,
             hot,

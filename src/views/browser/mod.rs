@@ -16,7 +16,6 @@ mod popup;
 mod rows;
 mod save;
 mod scene;
-mod shorten;
 mod terminal;
 
 use std::io;
@@ -28,8 +27,7 @@ use ratatui::layout::{Constraint, Layout as Split, Rect};
 pub use scene::{Scene, Sheets};
 pub use terminal::{Exit, Screen, is_available};
 
-use crate::profile::{Origin, Profile};
-use crate::views::report::{EventGroup, Layout};
+use crate::model::{Origin, Profile};
 use flame::FlameView;
 use list::List;
 use listing::Listing;
@@ -81,9 +79,9 @@ pub struct Bookmark {
 impl Browser {
     /// Opens on the busiest event; ordered by self cost, unless `children`.
     pub fn new(scene: Scene, children: bool) -> Self {
-        let damage = scene.profile.recording().tally.damage;
+        let damage = scene.profile.is_damaged();
         let damage = damage
-            .map(|_| "The recording is damaged, and this is its intact part; i says more.".into());
+            .then(|| "The recording is damaged, and this is its intact part; i says more.".into());
         Self {
             list: List::new(scene, scene.busiest_group(), children),
             flame: None,
@@ -167,20 +165,14 @@ fn opening_message(scene: Scene) -> Option<String> {
     let count = scene.sheets.groups.len();
     let opened = scene.sheets.groups[scene.busiest_group()].events[0];
     let which = match scene.profile.events[opened].origin {
-        Origin::Time(_) => "running and waiting together, one",
+        Origin::Time => "running and waiting together, one",
         _ => "the busiest",
     };
     (count > 1).then(|| format!("Opened on {which} of {count} events; Tab shows the next."))
 }
 
 /// Browses a finished profile until the user leaves.
-pub fn browse(
-    profile: &Profile,
-    groups: Vec<EventGroup>,
-    layout: &Layout,
-    children: bool,
-) -> io::Result<Exit> {
-    let sheets = Sheets::new(groups, layout);
+pub fn browse(profile: &Profile, sheets: Sheets, children: bool) -> io::Result<Exit> {
     let scene = Scene {
         profile,
         sheets: &sheets,

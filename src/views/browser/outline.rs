@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Scene;
 use crate::analysis::{CallTree, Direction, Hist, Line, Threshold, TreeBuilder};
-use crate::profile::{Code, FrameId, FunctionKind, Weight};
+use crate::model::{FrameId, FrameTable, FunctionKind, Weight};
 use crate::views::report::{GraphMode, GraphValue};
 
 /// In percent of the row, where `-g` gives no threshold.
@@ -237,7 +237,7 @@ impl Head {
 
 /// Safe on a terminal.
 pub fn frame_name(scene: Scene, id: FrameId) -> String {
-    let code: &Code = scene.profile.code();
+    let code: &FrameTable = scene.profile.code();
     let frame = code.frame(id);
     let function = code.function(frame.function);
     let inlined = if function.kind == FunctionKind::Inlined {

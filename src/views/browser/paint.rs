@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 
-use super::shorten::shorten;
+use crate::views::shorten::shorten;
 use crate::views::text::display_width;
 
 pub const PLAIN: Style = Style::new();

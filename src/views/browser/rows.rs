@@ -10,7 +10,7 @@ use super::outline::{Branch, frame_name, sign};
 use super::paint::{FAINT, KERNEL, PLAIN, Pen, SELECTED, STRONG, heat, line_of};
 use crate::analysis::{Field, Line, Metric, SortKey};
 use crate::base::CpuMode;
-use crate::profile::{Function, FunctionId, Weight};
+use crate::model::{Function, FunctionId, Weight};
 use crate::views::report::Columns;
 use crate::views::text::display_width;
 

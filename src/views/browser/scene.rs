@@ -4,9 +4,10 @@ use std::sync::OnceLock;
 
 use super::flame::Flame;
 use crate::analysis::{
-    Direction, Field, HistOptions, Metric, SortKey, Table, Threshold, TreeBuilder,
+    Binaries, Direction, Field, HistOptions, Metric, SortKey, Table, Threshold, TreeBuilder,
 };
-use crate::profile::Profile;
+use crate::model::Profile;
+use crate::views::notices;
 use crate::views::report::{EventGroup, Layout};
 
 /// Preparing more would cost memory for events that few users reach.
@@ -16,6 +17,7 @@ const PREPARED_GROUPS: usize = 8;
 pub struct Sheets {
     pub(super) groups: Vec<EventGroup>,
     pub(super) layout: Layout,
+    pub(super) binaries: Binaries,
     built: Vec<Built>,
     notices: OnceLock<Vec<String>>,
 }
@@ -40,7 +42,7 @@ pub struct Scene<'a> {
 
 impl Sheets {
     /// `groups` is not empty.
-    pub fn new(groups: Vec<EventGroup>, layout: &Layout) -> Self {
+    pub fn new(groups: Vec<EventGroup>, layout: &Layout, binaries: Binaries) -> Self {
         Self {
             built: groups.iter().map(|_| Built::default()).collect(),
             layout: Layout {
@@ -49,6 +51,7 @@ impl Sheets {
                 ..layout.clone()
             },
             groups,
+            binaries,
             notices: OnceLock::new(),
         }
     }
@@ -115,7 +118,8 @@ impl<'a> Scene<'a> {
     }
 
     pub(super) fn notices(self) -> &'a [String] {
-        self.sheets.notices.get_or_init(|| self.profile.notices())
+        let sources = &self.profile.sources;
+        (self.sheets.notices).get_or_init(|| notices::of_sources(sources, sources.len() > 1))
     }
 
     /// Builds what the next keys may ask for, the likeliest first.
@@ -146,13 +150,21 @@ impl<'a> Scene<'a> {
 /// The fields with or without those that count children.
 fn with_children(fields: &[Field], children: bool) -> Vec<Field> {
     let mut fields = fields.to_vec();
-    let kinds = [
-        (Metric::Children, Metric::Overhead),
-        (Metric::ChildrenLatency, Metric::Latency),
-    ];
-    for (whole, own) in kinds.map(|(whole, own)| (Field::Metric(whole), Field::Metric(own))) {
+    for (whole, own) in
+        Metric::WITH_CHILDREN.map(|(whole, own)| (Field::Metric(whole), Field::Metric(own)))
+    {
         match (children, fields.iter().position(|field| *field == whole)) {
-            (true, None) if fields.contains(&own) => fields.insert(0, whole),
+            (true, None) if let Some(at) = fields.iter().position(|it| *it == own) => {
+                // Shares with children lead, since they decide the order.
+                fields.insert(
+                    if own == Field::Metric(Metric::Cost) {
+                        at
+                    } else {
+                        0
+                    },
+                    whole,
+                );
+            }
             (false, Some(at)) if fields.contains(&own) => _ = fields.remove(at),
             (false, Some(at)) => fields[at] = own,
             _ => {}

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::analysis::diff::{Change, Comparison, Row};
+use crate::views::units::amount;
 
 const RED: &str = "\x1b[31m";
 const GREEN: &str = "\x1b[32m";
@@ -150,7 +151,7 @@ impl Cell {
         let change = comparison.change(row, file);
         let cost = |value: f64| match is_exact {
             true => format!("{value:.0}"),
-            false => amount(value, comparison.pair.is_time),
+            false => amount(value, &comparison.pair.unit),
         };
         match self {
             _ if !row.is_in(0) && !row.is_in(file) && self != Self::Before => String::new(),
@@ -192,46 +193,5 @@ fn verdict(change: &Change) -> &'static str {
         _ if !change.exceeds_noise() => "~",
         1.. => "more",
         _ => "less",
-    }
-}
-
-/// A cost in at most seven columns.
-pub(super) fn amount(value: f64, is_time: bool) -> String {
-    let units: &[&str] = if is_time {
-        &["ns", "us", "ms", "s"]
-    } else {
-        &["", "K", "M", "G", "T", "P", "E"]
-    };
-    let (mut scaled, mut unit) = (value, 0);
-    // Small counts are worth having exactly.
-    let exact_below = if is_time { 999.5 } else { 99_999.5 };
-    while value >= exact_below && scaled >= 999.95 && unit + 1 < units.len() {
-        (scaled, unit) = (scaled / 1000.0, unit + 1);
-    }
-    let decimals = match scaled {
-        _ if unit == 0 => 0,
-        ..9.9995 => 3,
-        ..99.995 => 2,
-        _ => 1,
-    };
-    format!(
-        "{scaled:.decimals$}{}",
-        if value == 0.0 { "" } else { units[unit] }
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn amounts_keep_four_digits() {
-        let times = [0.0, 999.0, 250e3, 40e6, 999.96e6, 7200e9].map(|value| amount(value, true));
-        assert_eq!(
-            times,
-            ["0", "999ns", "250.0us", "40.00ms", "1.000s", "7200.0s"]
-        );
-        let counts = [99_999.0, 123_456.0, u64::MAX as f64].map(|value| amount(value, false));
-        assert_eq!(counts, ["99999", "123.5K", "18.45E"]);
     }
 }

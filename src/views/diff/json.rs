@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::Layout;
-use crate::analysis::diff::{Change, Comparison, Row};
+use crate::analysis::diff::{Bar, Change, Comparison, Row};
+use crate::model::Unit;
+use crate::views::json::Object;
 
 /// Each `costs` and `changes` has one element for each of `files`, or null where there is none.
 pub fn write_json(
@@ -15,14 +17,8 @@ pub fn write_json(
     notes: &[String],
     layout: &Layout,
 ) -> io::Result<()> {
-    write!(
-        out,
-        r#"{{"files":{},"notes":{},"events":["#,
-        json!(files),
-        json!(notes)
-    )?;
-    for (index, comparison) in comparisons.iter().enumerate() {
-        let pair = comparison.pair;
+    let event = |out: &mut _, comparison: &Comparison| {
+        let (pair, rows) = (comparison.pair, layout.rows(comparison));
         let cost = |file: usize| {
             let cost = comparison.selected[file];
             json!({"period": cost.period, "samples": cost.samples})
@@ -31,29 +27,21 @@ pub fn write_json(
             "costs": by_file(comparison, 0, cost),
             "changes": by_file(comparison, 1, |file| change(&comparison.total_change(file))),
         });
-        write!(
-            out,
-            "{}\n{{\"name\":{},\"unit\":\"{}\",\"total\":{total},\"rows\":[",
-            if index > 0 { "," } else { "" },
-            json!(pair.name.text()),
-            if pair.is_time {
-                "nanoseconds"
-            } else {
-                "events"
-            },
-        )?;
-        // Row by row, since a document of them all would take many times their memory.
-        for (index, each) in layout.rows(comparison).into_iter().enumerate() {
-            write!(
-                out,
-                "{}\n{}",
-                if index > 0 { "," } else { "" },
-                row(comparison, each, layout)
-            )?;
-        }
-        write!(out, "]}}")?;
-    }
-    writeln!(out, "]}}")
+        let unit = if pair.unit == Unit::Count {
+            "events".into()
+        } else {
+            pair.unit.name()
+        };
+        (Object::<dyn Write>::begin(out).field("name", pair.name.text())?)
+            .field("unit", unit)?
+            .field("total", total)?
+            .lines("rows", rows.iter().map(|it| row(comparison, it, layout)))?
+            .end()
+    };
+    (Object::begin(out).field("files", files)?)
+        .field("notes", notes)?
+        .list_with("events", "\n", comparisons, event)?
+        .end_line()
 }
 
 fn by_file(comparison: &Comparison, first: usize, value: impl Fn(usize) -> Value) -> Value {
@@ -64,11 +52,12 @@ fn by_file(comparison: &Comparison, first: usize, value: impl Fn(usize) -> Value
 }
 
 fn change(change: &Change) -> Value {
+    let knows_noise = change.bar != Bar::NONE;
     json!({
         "amount": change.amount().clamp(i64::MIN.into(), i64::MAX.into()) as i64,
         "percent": change.percent(),
-        "noise": change.noise().round() as u64,
-        "exceeds_noise": change.exceeds_noise(),
+        "noise": knows_noise.then_some(change.noise().round() as u64),
+        "exceeds_noise": knows_noise.then_some(change.exceeds_noise()),
     })
 }
 

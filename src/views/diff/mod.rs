@@ -9,9 +9,11 @@ pub use cells::Compute;
 pub use json::write_json;
 
 use crate::analysis::SortKey;
-use crate::analysis::diff::{Change, Comparison, Row};
+use crate::analysis::diff::{Bar, Change, Comparison, Row};
+use crate::model::Unit;
 use crate::views::text::{display_width, pad, write_right};
-use cells::{Cell, amount};
+use crate::views::units::amount;
+use cells::Cell;
 
 /// A longer label does not widen every row.
 const WIDEST_COLUMN: usize = 256;
@@ -85,7 +87,11 @@ impl Layout {
                     Cell::Noise,
                     Cell::Verdict,
                 ]
-                .map(|cell| (cell, self.periods || cell != Cell::Period)),
+                .map(|cell| match cell {
+                    Cell::Period => (cell, self.periods),
+                    Cell::Noise | Cell::Verdict => (cell, comparison.bar.is_some()),
+                    _ => (cell, true),
+                }),
             ),
         };
         let last = [(Cell::Displacement, self.displacement)];
@@ -140,32 +146,38 @@ fn write_preface(
         return Ok(());
     }
     for file in comparison.later_files() {
-        let change = comparison.total_change(file);
-        let judged = if change.exceeds_noise() {
-            "beyond"
-        } else {
-            "within"
-        };
-        let noise = amount(change.noise(), comparison.pair.is_time);
-        let total = describe(&change, comparison.pair.is_time);
-        writeln!(
+        let (change, unit) = (comparison.total_change(file), &comparison.pair.unit);
+        write!(
             out,
-            "# Total, {} to {}: {total}, {judged} the noise of {noise}",
-            files[0], files[file]
+            "# Total, {} to {}: {}",
+            files[0],
+            files[file],
+            describe(&change, unit)
         )?;
+        let noise = amount(change.noise(), unit);
+        match comparison.bar {
+            Some(_) if change.exceeds_noise() => writeln!(out, ", beyond the noise of {noise}"),
+            Some(_) => writeln!(out, ", within the noise of {noise}"),
+            None => writeln!(out),
+        }?;
     }
-    writeln!(
-        out,
-        "#\n# Noise is {:.1} standard errors of a row's sample counts; ~ marks a change within it.\n\
-         # It does not cover how the program and the machine vary from run to run.\n#",
-        comparison.bar.0
-    )
+    match comparison.bar {
+        Some(Bar(bar)) => writeln!(
+            out,
+            "#\n# Noise is {bar:.1} standard errors of a row's sample counts; ~ marks a change within it.\n\
+             # It does not cover how the program and the machine vary from run to run.\n#",
+        ),
+        None => writeln!(
+            out,
+            "#\n# Noise is unknown, since a file does not say how many samples were taken.\n#"
+        ),
+    }
 }
 
 /// As in `400.0ms -> 240.0ms (-40.0%)`.
-pub fn describe(change: &Change, is_time: bool) -> String {
+pub fn describe(change: &Change, unit: &Unit) -> String {
     let [before, after] =
-        [change.before, change.after].map(|cost| amount(cost.period as f64, is_time));
+        [change.before, change.after].map(|cost| amount(cost.period as f64, unit));
     let percent = change
         .percent()
         .map_or("new".into(), |percent| format!("{percent:+.1}%"));

@@ -2,33 +2,32 @@
 
 use std::io::{self, Write};
 
-use crate::analysis::merged::{Merged, PrefixTree};
+use crate::analysis::PrefixTree;
 use crate::base::Interner;
+use crate::views::stacks::Stacks;
 use crate::views::text::write_decimal;
 
 const BUFFER: usize = 256 << 10;
 
-pub(super) fn write(out: &mut dyn Write, merged: &Merged) -> io::Result<()> {
+pub(super) fn write(out: &mut dyn Write, stacks: &Stacks) -> io::Result<()> {
     let mut words = Interner::default();
     let mut number = |word: String| words.insert_full(word).0 as u32;
-    let threads = merged.threads.iter();
-    let comms: Vec<u32> = threads
-        .map(|thread| number(command(&thread.comm.text())))
+    let threads = stacks.threads.iter();
+    let comms: Vec<Option<u32>> = threads
+        .map(|thread| Some(number(command(&thread.comm?.text()))))
         .collect();
-    let functions = merged.functions.iter();
+    let functions = stacks.code.functions().iter();
     let frames: Vec<u32> = functions
-        .map(|function| number(frame(&function.name)))
+        .map(|function| number(frame(&function.text())))
         .collect();
     let words: Vec<String> = words.into_iter().collect();
 
     let (mut tree, mut periods) = (PrefixTree::default(), Vec::<u64>::new());
-    for stack in merged.stacks() {
-        let frames = merged
-            .functions_of(stack)
-            .map(|function| frames[function as usize]);
-        let node = tree.insert([comms[stack.thread as usize]].into_iter().chain(frames));
+    for (entry, thread) in stacks.entries() {
+        let frames = stacks.functions_of(entry).map(|it| frames[it.index()]);
+        let node = tree.insert(comms[thread].into_iter().chain(frames));
         periods.resize(tree.node_count(), 0);
-        periods[node] = periods[node].saturating_add(stack.weight.period);
+        periods[node] = periods[node].saturating_add(entry.weight.period);
     }
 
     let (mut text, mut line, mut ends) = (Vec::new(), Vec::new(), vec![0]);

@@ -7,8 +7,9 @@ mod pprof;
 
 use std::io::{self, Write};
 
-use crate::analysis::merged::Merged;
-use crate::profile::{Dimension, Grain, Query};
+use super::stacks::Stacks;
+use crate::model::{Dimension, Profile};
+use crate::profile::{Granularity, Query};
 
 /// Stacks are formatted in parallel, this many at a time.
 const STACKS_PER_PIECE: usize = 2048;
@@ -30,37 +31,19 @@ impl Format {
             query.detail.lines = true;
         }
         if matches!(self, Self::Pprof | Self::Json) {
-            query.grain = Grain::Address;
+            query.granularity = Granularity::Address;
         }
-        query.ticks = self == Self::Firefox;
+        query.timed = self == Self::Firefox;
     }
 
     /// pprof is left for the caller to compress.
-    pub fn write(self, out: &mut (dyn Write + Send), merged: &Merged) -> io::Result<()> {
+    pub fn write(self, out: &mut (dyn Write + Send), profile: &Profile) -> io::Result<()> {
+        let stacks = &Stacks::new(profile);
         match self {
-            Self::Folded => folded::write(out, merged),
-            Self::Pprof => pprof::write(out, merged),
-            Self::Firefox => firefox::write(out, merged),
-            Self::Json => json::write(out, merged),
+            Self::Folded => folded::write(out, stacks),
+            Self::Pprof => pprof::write(out, stacks),
+            Self::Firefox => firefox::write(out, stacks),
+            Self::Json => json::write(out, stacks),
         }
     }
-}
-
-/// Writes what `render` appends for each stack, given its index.
-fn write_stacks(
-    out: &mut (dyn Write + Send),
-    merged: &Merged,
-    render: impl Fn(usize, &mut Vec<u8>) + Sync,
-) -> io::Result<()> {
-    let count = merged.stacks().len();
-    let pieces = count.div_ceil(STACKS_PER_PIECE);
-    crate::base::parallel::write_in_order(
-        out,
-        pieces,
-        || (),
-        |(), piece, bytes| {
-            let stacks = (piece * STACKS_PER_PIECE..count).take(STACKS_PER_PIECE);
-            stacks.for_each(|index| render(index, bytes));
-        },
-    )
 }

@@ -3,18 +3,20 @@
 use std::ops::AddAssign;
 
 use super::Options;
-use crate::analysis::merged::{Function, Kind, Merged, PrefixTree};
+use crate::analysis::PrefixTree;
 use crate::base::Interner;
-use crate::profile::Weight;
+use crate::model::{FunctionId, Weight};
+use crate::views::flame_layout::{self, FlameLayout};
+use crate::views::stacks::{Kind, Stacks};
 
 /// More would make the file slow to open. What is left out is narrower than all of these.
 const MOST_NODES: usize = 100_000;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Cost {
+struct Cost {
     /// In the baseline of a differential graph.
-    pub old: Weight,
-    pub new: Weight,
+    old: Weight,
+    new: Weight,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,15 +28,11 @@ pub(super) struct Label {
     pub kind: Option<Kind>,
 }
 
-pub(super) struct Cell {
-    pub depth: usize,
-    pub label: usize,
-    pub cost: Cost,
-}
+/// Its label is an index into [`Boxes::labels`], with its cost in the baseline.
+pub(super) type Cell = flame_layout::Cell<(usize, Weight)>;
 
 pub(super) struct Boxes {
-    /// Depth first, from a root that holds everything. Children start at their parent's left edge.
-    pub cells: Vec<Cell>,
+    pub layout: FlameLayout<(usize, Weight)>,
     pub labels: Interner<Label>,
     /// Some boxes stand for several that are too narrow.
     pub is_partial: bool,
@@ -58,24 +56,24 @@ impl Label {
         }
     }
 
-    fn of(merged: &Merged, function: &Function) -> Self {
-        let object = &merged.object_of(function).name;
+    fn of(stacks: &Stacks, function: FunctionId) -> Self {
+        let (object, kind) = (&stacks.object_of(function).name, stacks.kind(function));
         Self {
-            name: function.name.clone(),
-            place: match function.kind {
+            name: stacks.code.function(function).text().into(),
+            place: match kind {
                 Kind::Inlined => format!("inlined, {object}"),
                 Kind::Wait => "not running".into(),
                 Kind::Cut => "frames are missing here".into(),
                 Kind::User | Kind::Kernel | Kind::Jit => object.to_string(),
             },
-            kind: Some(function.kind),
+            kind: Some(kind),
         }
     }
 }
 
 impl Boxes {
-    pub fn new(merged: &Merged, options: &Options) -> Self {
-        let (tree, costs, labels) = grow(merged, options);
+    pub fn new(stacks: &Stacks, options: &Options) -> Self {
+        let (tree, costs, labels) = grow(stacks, options);
         let floor = floor(&costs);
         let is_kept = |node: usize| node == 0 || costs[node].new.period > floor;
         let (mut narrow, mut gone) = (vec![Cost::default(); costs.len()], 0u64);
@@ -88,7 +86,7 @@ impl Boxes {
             }
         }
         let mut boxes = Self {
-            cells: Vec::new(),
+            layout: FlameLayout::new(),
             labels: Interner::default(),
             is_partial: floor > 0,
             gone,
@@ -125,41 +123,40 @@ impl Boxes {
     fn push(&mut self, depth: usize, label: &Label, cost: Cost) {
         let known = self.labels.get_index_of(label);
         let label = known.unwrap_or_else(|| self.labels.insert_full(label.clone()).0);
-        self.cells.push(Cell { depth, label, cost });
+        self.layout.push(depth, (label, cost.old), cost.new);
     }
 }
 
 /// The tree of all stacks, the cost of each node with its descendants, and what labels stand for.
-fn grow(merged: &Merged, options: &Options) -> (PrefixTree, Vec<Cost>, Vec<Label>) {
+fn grow(stacks: &Stacks, options: &Options) -> (PrefixTree, Vec<Cost>, Vec<Label>) {
     let mut comms = Interner::default();
-    let threads = merged.threads.iter();
-    let comm_of: Vec<usize> = threads
-        .map(|thread| comms.insert_full(&thread.comm).0)
+    let threads = stacks.threads.iter();
+    let comm_of: Vec<Option<usize>> = threads
+        .map(|thread| Some(comms.insert_full(thread.comm?).0))
         .collect();
     let (mut tree, mut costs) = (PrefixTree::default(), vec![Cost::default()]);
-    for stack in merged.stacks() {
+    for (entry, thread) in stacks.entries() {
         // A renamed program would have nothing in common with its baseline.
-        let comm = (!options.is_differential())
-            .then(|| (merged.functions.len() + comm_of[stack.thread as usize]) as u32);
-        let labels = comm.into_iter().chain(merged.functions_of(stack));
+        let comm = comm_of[thread].filter(|_| !options.is_differential());
+        let comm = comm.map(|comm| (stacks.code.functions().len() + comm) as u32);
+        let labels = comm
+            .into_iter()
+            .chain(stacks.functions_of(entry).map(|it| it.0));
         let node = match options.reverse {
             true => tree.insert(labels.rev()),
             false => tree.insert(labels),
         };
         costs.resize(tree.node_count(), Cost::default());
-        match (merged.threads[stack.thread as usize].source as usize) < options.baselines {
-            true => costs[node].old += stack.weight,
-            false => costs[node].new += stack.weight,
+        match stacks.threads[thread].source < options.baselines {
+            true => costs[node].old += entry.weight,
+            false => costs[node].new += entry.weight,
         }
     }
     for node in (1..costs.len()).rev() {
         let cost = costs[node];
         costs[tree.parent(node)] += cost;
     }
-    let functions = merged
-        .functions
-        .iter()
-        .map(|function| Label::of(merged, function));
+    let functions = stacks.code.function_ids().map(|it| Label::of(stacks, it));
     let comms = comms
         .iter()
         .map(|comm| Label::plain(&comm.text(), "command"));

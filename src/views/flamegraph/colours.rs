@@ -1,8 +1,8 @@
 //! Which colour a box gets, as an index into the flattened palette.
 
 use super::boxes::Label;
-use crate::analysis::merged::Kind;
-use crate::profile::Weight;
+use crate::analysis::diff::Change;
+use crate::views::stacks::Kind;
 
 const SHADES: usize = 5;
 const PLAIN: usize = Kind::ALL.len();
@@ -31,13 +31,12 @@ pub(super) fn of_label(label: &Label) -> usize {
 }
 
 /// Deeper for a larger change, but faint where so few samples could differ that much by chance.
-pub(super) fn of_change(old: Weight, new: Weight) -> usize {
-    let (before, after) = (old.period as f64, new.period as f64);
+pub(super) fn of_change(costs: Change) -> usize {
+    let (before, after) = (costs.before.period as f64, costs.after.period as f64);
     let change = (after - before).abs() / after.max(before).max(1.0);
-    let noise = 2.0 * (before + after) / (old.samples as f64 + new.samples as f64).sqrt();
     let shade = match (after - before).abs() {
         _ if change < LEAST_CHANGE => return PLAIN * SHADES,
-        difference if difference < noise => 0,
+        difference if difference < costs.noise() => 0,
         _ => [0.0, 0.15, 0.3, 0.5]
             .iter()
             .filter(|&&step| change >= step)

@@ -8,12 +8,17 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::text::{write_decimal, write_json_text, write_list};
-use crate::analysis::merged::Merged;
-use boxes::{Boxes, Cell, Cost};
+use super::json::Object;
+use super::stacks::Stacks;
+use super::units::samples_noun;
+use crate::analysis::diff::{Bar, Change};
+use crate::model::Profile;
+use boxes::{Boxes, Cell};
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
+/// A change within this is drawn faintly.
+const NOISE: Bar = Bar(2.0);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -31,22 +36,22 @@ impl Options {
 }
 
 struct Graph<'a> {
-    merged: &'a Merged,
+    profile: &'a Profile,
     options: &'a Options,
     boxes: Boxes,
 }
 
-pub fn write(out: &mut dyn Write, merged: &Merged, options: &Options) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, profile: &Profile, options: &Options) -> io::Result<()> {
     let graph = Graph {
-        merged,
+        profile,
         options,
-        boxes: Boxes::new(merged, options),
+        boxes: Boxes::new(&Stacks::new(profile), options),
     };
     let mut text = Vec::new();
     graph.draw(&mut text)?;
     text.extend_from_slice(br#"<script id="data" type="application/json">"#);
     // These bytes occur only in strings, where JSON has another way to write them.
-    for byte in graph.data() {
+    for byte in graph.data()? {
         match byte {
             b'<' | b'>' | b'&' => write!(text, "\\u{byte:04x}")?,
             _ => text.push(byte),
@@ -61,50 +66,54 @@ pub fn write(out: &mut dyn Write, merged: &Merged, options: &Options) -> io::Res
 
 impl Graph<'_> {
     /// What the script draws from: a list for each property of the boxes.
-    fn data(&self) -> Vec<u8> {
-        let Boxes { cells, labels, .. } = &self.boxes;
-        let periods = cells
-            .iter()
-            .flat_map(|cell| [cell.cost.new.period, cell.cost.old.period]);
+    fn data(&self) -> io::Result<Vec<u8>> {
+        let (cells, labels) = (
+            || self.boxes.layout.cells.iter(),
+            || self.boxes.labels.iter(),
+        );
+        let periods = cells().flat_map(|cell| [cell.weight.period, cell.label.1.period]);
         // With a fixed period, this makes the numbers as short as counts of samples.
         let scale = periods.fold(0, greatest_common_divisor).max(1);
         let settings = json!({
             "row": picture::ROW, "top": self.top(), "margin": picture::MARGIN,
             "character": picture::CHARACTER, "hangs": self.options.reverse,
-            "time": self.merged.counts_time, "scale": scale, "palette": colours::PALETTE.as_flattened(),
+            "units": self.units(), "counted": samples_noun(&self.profile.sources, ["sample", "stack"]),
+            "scale": scale, "palette": colours::PALETTE.as_flattened(),
             "partial": self.boxes.is_partial,
         });
-        let mut text = format!(r#"{{"settings":{settings},"names":"#).into_bytes();
-        write_list(&mut text, labels, |text, label| {
-            write_json_text(text, &label.name)
-        });
-        text.extend_from_slice(b",\n\"places\":");
-        write_list(&mut text, labels, |text, label| {
-            write_json_text(text, &label.place)
-        });
-        let mut column = |name: &str, value: &dyn Fn(&Cell) -> u64| {
-            let _ = write!(text, ",\n\"{name}\":");
-            write_list(&mut text, cells, |text, cell| {
-                write_decimal(text, value(cell), 0)
-            });
-        };
-        column("depth", &|cell| cell.depth as u64);
-        column("label", &|cell| cell.label as u64);
-        column("colour", &|cell| self.colour(cell) as u64);
-        column("period", &|cell| cell.cost.new.period / scale);
-        column("samples", &|cell| cell.cost.new.samples);
+        let mut text = Vec::new();
+        let mut data = Object::begin(&mut text);
+        data.field("settings", settings)?
+            .list("names", labels().map(|it| &it.name))?;
+        data.new_line()
+            .list("places", labels().map(|it| &it.place))?;
+        data.new_line().list("depth", cells().map(|it| it.depth))?;
+        data.new_line()
+            .list("label", cells().map(|it| it.label.0))?;
+        data.new_line()
+            .list("colour", cells().map(|it| self.colour(it)))?;
+        data.new_line()
+            .list("period", cells().map(|it| it.weight.period / scale))?;
+        data.new_line()
+            .list("samples", cells().map(|it| it.weight.samples))?;
         if self.options.is_differential() {
-            column("old", &|cell| cell.cost.old.period / scale);
+            data.new_line()
+                .list("old", cells().map(|it| it.label.1.period / scale))?;
         }
-        text.push(b'}');
-        text
+        data.end()?;
+        Ok(text)
     }
 
     fn colour(&self, cell: &Cell) -> usize {
-        let Cost { old, new } = cell.cost;
+        let ((label, before), after) = (cell.label, cell.weight);
+        let lacks_counts = || self.profile.sources.iter().any(|it| it.lacks_sample_counts);
         match self.options.is_differential() {
-            true => colours::of_change(old, new),
-            false => colours::of_label(&self.boxes.labels[cell.label]),
+            true => colours::of_change(Change {
+                before,
+                after,
+                bar: if lacks_counts() { Bar::NONE } else { NOISE },
+            }),
+            false => colours::of_label(&self.boxes.labels[label]),
         }
     }
 }

@@ -1,14 +1,15 @@
 //! What is seen without the script, as in an `<img>` or an image viewer.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
-
-use unicode_width::UnicodeWidthChar;
 
 use super::boxes::Cell;
 use super::{Graph, STYLE, colours};
-use crate::analysis::merged::Source;
 use crate::base::escape;
-use crate::views::text::display_width;
+use crate::model::{Source, Unit};
+use crate::views::notices::losses;
+use crate::views::shorten::{cut, unqualified};
+use crate::views::units::samples_noun;
 
 /// In pixels.
 const WIDTH: usize = 1200;
@@ -81,7 +82,7 @@ impl Graph<'_> {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let mut lines: Vec<String> = self.merged.losses().cloned().collect();
+        let mut lines = losses(&self.profile.sources);
         if lines.len() > MOST_WARNINGS {
             let rest = lines.drain(MOST_WARNINGS - 1..).count();
             lines.push(format!("There are {rest} more such warnings."));
@@ -91,14 +92,15 @@ impl Graph<'_> {
 
     /// The boxes that are wide enough to see, each with its left edge and width.
     fn place(&self) -> Vec<(&Cell, f64, f64)> {
-        let cells = &self.boxes.cells;
-        let scale = (WIDTH - 2 * MARGIN) as f64 / cells[0].cost.new.period.max(1) as f64;
-        let mut edges = vec![MARGIN as f64];
-        let placed = cells.iter().map(|cell| {
-            let (x, width) = (edges[cell.depth], cell.cost.new.period as f64 * scale);
-            edges.truncate(cell.depth);
-            edges.extend([x + width, x]);
-            (cell, x, width)
+        let cells = &self.boxes.layout.cells;
+        let scale = (WIDTH - 2 * MARGIN) as f64 / cells[0].weight.period.max(1) as f64;
+        let pixels = |period: u64| period as f64 * scale;
+        let placed = cells.iter().map(|it| {
+            (
+                it,
+                MARGIN as f64 + pixels(it.start),
+                pixels(it.weight.period),
+            )
         });
         placed.filter(|(_, _, width)| *width >= NARROWEST).collect()
     }
@@ -110,19 +112,21 @@ impl Graph<'_> {
         (x, y): (f64, usize),
         width: f64,
     ) -> io::Result<()> {
-        let name = &self.boxes.labels[cell.label].name;
-        let share = self.boxes.cells[0].cost.new.percent(cell.cost.new.period);
+        let name = &self.boxes.labels[cell.label.0].name;
+        let share = self.boxes.layout.cells[0]
+            .weight
+            .percent(cell.weight.period);
         write!(
             out,
             r#"<g><title>{} ({}, {share:.2}%)</title><rect x="{x:.1}" y="{y}" width="{:.1}" height="{}" rx="2" fill="{}"/>"#,
-            xml(&shortened(name, LONGEST_TOOLTIP)),
-            self.amount(cell.cost.new.period),
+            xml(&cut(name, LONGEST_TOOLTIP)),
+            xml(&self.amount(cell.weight.period)),
             width - if width > 3.0 { 0.7 } else { 0.0 },
             ROW - 1,
             colours::PALETTE.as_flattened()[self.colour(cell)]
         )?;
         if let room @ 3.. = ((width - 6.0) / CHARACTER) as usize {
-            let text = xml(&shortened(unqualified(name, room), room));
+            let text = xml(&cut(unqualified(name, room), room));
             write!(
                 out,
                 r#"<text x="{:.1}" y="{}">{text}</text>"#,
@@ -156,78 +160,59 @@ impl Graph<'_> {
         if let Some(title) = &self.options.title {
             return escape(title.as_bytes()).into_owned();
         }
-        let (baselines, drawn) = self.merged.sources.split_at(self.options.baselines);
-        let name = |sources: &[Source]| match sources {
-            [only] => only.name.clone(),
-            several => format!("{} recordings", several.len()),
-        };
-        let against = (!baselines.is_empty()).then(|| format!(" against {}", name(baselines)));
-        format!(
-            "{} in {}{}",
-            self.merged.event,
-            name(drawn),
-            against.unwrap_or_default()
-        )
+        let (baselines, drawn) = self.profile.sources.split_at(self.options.baselines);
+        let against =
+            (!baselines.is_empty()).then(|| format!(" against {}", Source::name_all(baselines)));
+        let (event, drawn) = (self.profile.events[0].title(), Source::name_all(drawn));
+        format!("{event} in {drawn}{}", against.unwrap_or_default())
     }
 
     fn summary(&self) -> String {
-        let (all, total) = (self.boxes.cells[0].cost, self.merged.total);
+        let (all, total) = (self.boxes.layout.cells[0], self.profile.events[0].total);
         let mut parts = vec![format!(
-            "{} in {} samples",
-            self.amount(all.new.period),
-            all.new.samples
+            "{} in {} {}",
+            self.amount(all.weight.period),
+            all.weight.samples,
+            samples_noun(&self.profile.sources, ["samples", "stacks"])
         )];
         if self.options.is_differential() {
-            parts.push(format!("was {}", self.amount(all.old.period)));
+            parts.push(format!("was {}", self.amount(all.label.1.period)));
             if self.boxes.gone > 0 {
-                let share = all.old.percent(self.boxes.gone);
+                let share = all.label.1.percent(self.boxes.gone);
                 parts.push(format!("{share:.1}% of that in stacks that are gone"));
             }
-        } else if all.new != total {
+        } else if all.weight != total {
             parts.push(format!(
                 "the {:.2}% that passes the filters",
-                total.percent(all.new.period)
+                total.percent(all.weight.period)
             ));
         }
         parts.extend(self.options.reverse.then(|| "callers below".into()));
         parts.join(", ")
     }
 
+    /// Each is 1,000 of the one before.
+    pub(super) fn units(&self) -> Vec<Cow<'_, str>> {
+        let units: &[&str] = match self.profile.events[0].unit() {
+            Unit::Count => &["events"],
+            Unit::Nanoseconds => &["ns", "µs", "ms", "s"],
+            Unit::Bytes => &["B", "kB", "MB", "GB", "TB"],
+            Unit::Other(name) => return vec![name.text()],
+        };
+        units.iter().map(|&unit| unit.into()).collect()
+    }
+
     fn amount(&self, period: u64) -> String {
-        let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
-        match units.iter().find(|(size, _)| period as f64 >= *size) {
-            _ if !self.merged.counts_time => format!("{period} events"),
-            Some((size, unit)) => format!("{:.2} {unit}", period as f64 / size),
-            None => format!("{period} ns"),
+        let units = self.units();
+        match (period.max(1).ilog(1000) as usize).min(units.len() - 1) {
+            0 => format!("{period} {}", units[0]),
+            step => format!(
+                "{:.2} {}",
+                period as f64 / 1000f64.powi(step as i32),
+                units[step]
+            ),
         }
     }
-}
-
-/// `name` without as many of its leading namespaces as keep it from fitting in `room` columns.
-fn unqualified(name: &str, room: usize) -> &str {
-    let (mut start, mut depth) = (0, 0i32);
-    for (index, byte) in name.bytes().enumerate() {
-        depth += i32::from(b"<([{".contains(&byte)) - i32::from(b">)]}".contains(&byte));
-        // A closure says nothing without the function that it is in.
-        let divides = matches!(name.as_bytes()[index..], [b':', b':', next, ..] if next != b'{');
-        if depth == 0 && divides && name.len() - start > room {
-            start = index + 2;
-        }
-    }
-    &name[start..]
-}
-
-/// `name` in at most `room` columns.
-fn shortened(name: &str, room: usize) -> String {
-    if display_width(name) <= room {
-        return name.into();
-    }
-    let mut used = 1;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(0);
-        used <= room
-    };
-    name.chars().take_while(fits).chain(['…']).collect()
 }
 
 /// Printable text as the content of an element.
@@ -235,18 +220,4 @@ fn xml(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn narrow_boxes_keep_the_end_of_a_path() {
-        let label = |name, room| shortened(unqualified(name, room), room);
-        assert_eq!(label("app::Table::insert", 13), "Table::insert");
-        assert_eq!(label("app::Table::insert", 4), "ins…");
-        assert_eq!(label("std::sort<a::b>", 8), "sort<a:…");
-        assert_eq!(label("app::run::{{closure}}", 6), "run::…");
-    }
 }

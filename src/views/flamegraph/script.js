@@ -49,14 +49,14 @@
 
   function amount(scaled) {
     const value = scaled * scale;
-    if (!settings.time) return `${value.toLocaleString("en")} events`;
-    const unit = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([size]) => value >= size);
-    return unit ? `${(value / unit[0]).toFixed(2)} ${unit[1]}` : `${value} ns`;
+    const step = Math.max(0, settings.units.findLastIndex((_, power) => value >= 1000 ** power));
+    const number = step > 0 ? (value / 1000 ** step).toFixed(2) : value.toLocaleString("en");
+    return `${number} ${settings.units[step]}`;
   }
 
   function cost(box) {
     const parts = [percent(period[box], period[0]), amount(period[box])];
-    parts.push(`${samples[box].toLocaleString("en")} ${samples[box] === 1 ? "sample" : "samples"}`);
+    parts.push(`${samples[box].toLocaleString("en")} ${settings.counted}${samples[box] === 1 ? "" : "s"}`);
     if (old) {
       const change = period[box] - old[box];
       const signed = `${change < 0 ? "" : "+"}${percent(change, old[box])}`;

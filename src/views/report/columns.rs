@@ -7,8 +7,9 @@ use rayon::prelude::*;
 
 use super::Layout;
 use crate::analysis::{Field, Line, Metric, Table};
-use crate::profile::Profile;
-use crate::views::text::{pad, width_of_bytes, write_percent};
+use crate::model::{Profile, Unit};
+use crate::views::text::{pad, width_of_bytes, write_percent, write_right};
+use crate::views::units::amount;
 
 /// One huge name must not pad every row. A longer one pushes its own row's later cells along.
 const WIDEST: usize = 1024;
@@ -16,7 +17,8 @@ const WIDEST: usize = 1024;
 pub struct Columns<'a> {
     profile: &'a Profile,
     columns: Vec<Column>,
-    events: usize,
+    /// One for each event.
+    units: Vec<Unit>,
     separator: Option<&'a str>,
     colour: bool,
 }
@@ -43,10 +45,10 @@ impl<'a> Columns<'a> {
                         .to_string()
                         .len()
                 };
-                let width = if metric.is_share() {
-                    8
-                } else {
-                    longest().max(12)
+                let width = match metric {
+                    Metric::Samples | Metric::Period => longest().max(12),
+                    Metric::Cost | Metric::ChildrenCost => 10,
+                    _ => 8,
                 };
                 Column {
                     field,
@@ -67,7 +69,7 @@ impl<'a> Columns<'a> {
                     width_of_bytes(text)
                 };
                 // Nothing follows the last column, so only its first rows need to be measured.
-                let widest = match position + 1 == fields.len() {
+                let widest = match position + 1 == fields.len() && !key.is_named() {
                     true => table
                         .lines()
                         .take(100)
@@ -90,7 +92,7 @@ impl<'a> Columns<'a> {
         Self {
             profile,
             columns,
-            events: table.hists.len(),
+            units: table.hists.iter().map(|hist| hist.unit.clone()).collect(),
             separator: layout.separator.as_deref(),
             colour: layout.colour,
         }
@@ -112,10 +114,10 @@ impl<'a> Columns<'a> {
             );
         }
         let names = joined("  ", &|column| {
-            let padding = " ".repeat(column.width - column.header.len());
+            let padding = " ".repeat(column.width.saturating_sub(column.header.len()));
             match column.field {
-                Field::Metric(_) => padding + &column.header,
-                Field::Key(_) => column.header.to_string() + &padding,
+                Field::Key(key) if !key.is_named() => column.header.to_string() + &padding,
+                _ => padding + &column.header,
             }
         });
         format!(
@@ -149,6 +151,10 @@ impl<'a> Columns<'a> {
                         out.extend(label.trim_start().replace(separator, ".").bytes());
                         continue;
                     }
+                    if key.is_named() {
+                        write_right(out, &key.label(self.profile, value), column.width);
+                        continue;
+                    }
                     key.write_label(self.profile, value, out);
                     if position + 1 < self.columns.len() {
                         pad(
@@ -166,7 +172,7 @@ impl<'a> Columns<'a> {
         let width = if self.separator.is_some() {
             0
         } else {
-            width / self.events
+            width / self.units.len()
         };
         for (event, (count, share)) in line.metrics(metric).zip(line.shares(metric)).enumerate() {
             if width == 0 && event > 0 {
@@ -174,6 +180,8 @@ impl<'a> Columns<'a> {
             }
             if metric.is_share() {
                 write_percent(out, share, width, self.colour);
+            } else if matches!(metric, Metric::Cost | Metric::ChildrenCost) && width > 0 {
+                write_right(out, &amount(count as f64, &self.units[event]), width);
             } else {
                 let _ = write!(out, "{count:width$}");
             }
@@ -191,5 +199,8 @@ fn metric_header(metric: Metric, children: bool) -> &'static str {
         Metric::User => "usr",
         Metric::Samples => "Samples",
         Metric::Period => "Period",
+        Metric::Cost if children => "Self cost",
+        Metric::Cost => "Cost",
+        Metric::ChildrenCost => "Total cost",
     }
 }

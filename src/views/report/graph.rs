@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::analysis::{CallTree, Direction, Hist, Node, SortKey, Threshold};
-use crate::profile::{FunctionKind, Profile, Weight};
+use crate::model::{FunctionKind, Profile, Weight};
 use crate::views::text::{pad, write_percent};
 
 const MARGIN: usize = 12;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::graph::GraphWriter;
 use super::{Columns, GraphStyle, Layout};
 use crate::analysis::{Field, HistOptions, Line, Table, TreeBuilder};
-use crate::profile::Profile;
+use crate::model::Profile;
 use crate::views::text::pad;
 
 const INDENT: usize = 3;

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::Layout;
-use crate::analysis::{CallTree, Hist, Line, Table, TreeBuilder};
-use crate::base::parallel;
-use crate::profile::{Code, FunctionId, FunctionKind, Profile, Weight, has_stacks};
+use crate::analysis::{CallTree, Hist, Table, TreeBuilder};
+use crate::model::{FrameTable, FunctionId, FunctionKind, Profile, ValueType, Weight};
+use crate::views::json::{Object, write_value};
 
 const ROWS_PER_PIECE: usize = 64;
 
@@ -17,37 +17,24 @@ pub fn write_json(
     events: &[usize],
     layout: &Layout,
 ) -> io::Result<()> {
-    let recording = profile.recording();
-    let (name, lost) = (json!(recording.name), recording.tally.lost());
-    write!(
-        out,
-        r#"{{"version":1,"recording":{name},"lost":{lost},"events":["#
-    )?;
-    for (index, &event) in events.iter().enumerate() {
-        let (name, total) = (
-            json!(profile.events[event].name.text()),
-            profile.events[event].total,
-        );
-        let unit = if profile.counts_time(event) {
-            "nanoseconds"
-        } else {
-            "count"
-        };
-        write!(
-            out,
-            "{}\n{{\"name\":{name},\"unit\":\"{unit}\",\"samples\":{},\"period\":{},\"rows\":[",
-            if index > 0 { "," } else { "" },
-            total.samples,
-            total.period
-        )?;
-        write_rows(out, profile, event, layout)?;
-        write!(out, "]}}")?;
-    }
-    writeln!(out, "]}}")
+    let write_event = |out: &mut _, &index: &usize| {
+        let (event, mut object) = (&profile.events[index], Object::begin(out));
+        (object.field("name", event.title().text())?)
+            .field("unit", event.unit().name())?
+            .field("samples", event.total.samples)?
+            .field("period", event.total.period)?;
+        write_rows(&mut object, profile, index, layout)?;
+        object.end()
+    };
+    (Object::begin(out).field("version", 1)?)
+        .field("recording", profile.name())?
+        .field("lost", profile.lost())?
+        .list_with("events", "\n", events, write_event)?
+        .end_line()
 }
 
 fn write_rows(
-    out: &mut (dyn Write + Send),
+    out: &mut Object<dyn Write + Send + '_>,
     profile: &Profile,
     event: usize,
     layout: &Layout,
@@ -55,28 +42,36 @@ fn write_rows(
     let mut table = Table::build(profile, &[event], &layout.hist, &layout.order);
     table.limit(layout.percent_limit);
     let (hist, code) = (&table.hists[0], profile.code());
-    let graph = layout.graph.filter(|_| has_stacks(profile.attr(event)));
+    let graph = layout.graph.filter(|_| profile.events[event].has_stacks);
     let new_builder =
         || graph.map(|graph| TreeBuilder::new(hist, code, graph.direction, graph.threshold()));
-    let pieces = table.len().div_ceil(ROWS_PER_PIECE);
-    parallel::write_in_order(out, pieces, new_builder, |builder, piece, text| {
-        for index in (piece * ROWS_PER_PIECE..table.len()).take(ROWS_PER_PIECE) {
-            let line = table.line(index);
-            let Some(row) = line.row(0) else { continue };
-            let mut object = describe(profile, hist, line, row);
-            if let Some(builder) = builder {
-                object.insert("tree".into(), nodes(code, hist, &builder.build(row)));
-            }
-            text.extend_from_slice(if index > 0 { b",\n" } else { b"\n" });
-            let _ = serde_json::to_writer(&mut *text, &object);
+    let has_latency = profile.events[event]
+        .value_index(ValueType::LATENCY)
+        .is_some();
+    let size = (table.len(), ROWS_PER_PIECE);
+    out.parallel_list("rows", "\n", size, new_builder, |builder, index, text| {
+        let row = table
+            .line(index)
+            .row(0)
+            .expect("each line of one event has a row");
+        let mut object = describe(profile, hist, row, has_latency);
+        if let Some(builder) = builder {
+            object.insert("tree".into(), nodes(code, hist, &builder.build(row)));
         }
-    })
+        write_value(text, object)
+    })?;
+    Ok(())
 }
 
-fn describe(profile: &Profile, hist: &Hist, line: Line, row: usize) -> Map<String, Value> {
-    let (row, mut object) = (&hist.rows[row], Map::new());
+fn describe(
+    profile: &Profile,
+    hist: &Hist,
+    number: usize,
+    has_latency: bool,
+) -> Map<String, Value> {
+    let (row, mut object) = (&hist.rows[number], Map::new());
     for (index, key) in hist.options.keys.iter().enumerate() {
-        let value = line.value(index);
+        let value = hist.value(number, index);
         if key.is_function() {
             object.extend(function(profile.code(), FunctionId(value as u32)));
         } else {
@@ -88,7 +83,7 @@ fn describe(profile: &Profile, hist: &Hist, line: Line, row: usize) -> Map<Strin
     }
     let mut add = |name: &str, weight, latency| {
         let mut cost = cost(hist, weight);
-        if profile.query.latency {
+        if has_latency {
             cost["latency_percent"] = hist.latency_total.percent(latency).into();
         }
         object.insert(name.into(), cost);
@@ -100,7 +95,7 @@ fn describe(profile: &Profile, hist: &Hist, line: Line, row: usize) -> Map<Strin
     object
 }
 
-fn function(code: &Code, id: FunctionId) -> [(String, Value); 3] {
+fn function(code: &FrameTable, id: FunctionId) -> [(String, Value); 3] {
     let function = code.function(id);
     [
         ("symbol".into(), function.text().into()),
@@ -120,7 +115,7 @@ fn cost(hist: &Hist, weight: Weight) -> Value {
 }
 
 /// A list and not nested objects, since stacks are deeper than JSON parsers go.
-fn nodes(code: &Code, hist: &Hist, tree: &CallTree) -> Value {
+fn nodes(code: &FrameTable, hist: &Hist, tree: &CallTree) -> Value {
     let nodes = tree.nodes.iter().map(|node| {
         let frame = code.frame(node.frame);
         let mut object = Map::from_iter(function(code, frame.function));

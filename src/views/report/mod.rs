@@ -13,7 +13,8 @@ pub use json::write_json;
 
 use crate::analysis::{Field, HistOptions, Row, Table, TreeBuilder};
 use crate::base::{Name, parallel};
-use crate::profile::{Profile, Weight, has_stacks};
+use crate::model::{Label, Profile, Weight};
+use crate::views::units::samples_noun;
 use graph::GraphWriter;
 
 /// Rows without trees are cheap, so they are formatted in large pieces.
@@ -44,7 +45,7 @@ pub struct EventGroup {
 impl EventGroup {
     /// The events that have samples: alone, in their recorded groups, or all in one.
     pub fn all(profile: &Profile, grouped: Option<bool>) -> Vec<Self> {
-        let recorded = &profile.recording().features.groups;
+        let recorded = &profile.sources[0].recording.features.groups;
         let (mut groups, mut next, count) = (Vec::new(), 0, profile.events.len());
         while next < count {
             let group = recorded
@@ -58,13 +59,15 @@ impl EventGroup {
             let members = next..count.min(next + size);
             // A leader such as `mem-loads-aux` is there only so that its group opens.
             let is_filler = |event: usize| {
-                let attr = profile.attr(event);
-                attr.is_dummy() || event == members.start && attr.sample_period == 0
+                let attr = profile.events[event].attr.as_ref();
+                attr.is_some_and(|it| {
+                    it.is_dummy() || event == members.start && it.sample_period == 0
+                })
             };
             next = members.end;
             let has_samples = |event: &usize| profile.events[*event].total.samples > 0;
             let events: Vec<usize> = (members.clone())
-                .filter(|&event| profile.is_shown(event))
+                .filter(|&event| profile.events[event].is_shown())
                 .filter(|event| has_samples(event) || !is_filler(*event))
                 .collect();
             if events.iter().any(has_samples) {
@@ -85,7 +88,7 @@ impl EventGroup {
     fn named(profile: &Profile, events: Vec<usize>, title: Option<&Name>) -> Self {
         let names: Vec<String> = events
             .iter()
-            .map(|&event| profile.events[event].name.to_string())
+            .map(|&event| profile.events[event].title().to_string())
             .collect();
         let name = match (names.as_slice(), title) {
             ([name], _) => name.clone(),
@@ -113,11 +116,7 @@ pub fn write(
     layout: &Layout,
 ) -> io::Result<()> {
     if !layout.quiet {
-        writeln!(
-            out,
-            "#\n# Total Lost Samples: {}\n#",
-            profile.recording().tally.lost()
-        )?;
+        writeln!(out, "#\n# Total Lost Samples: {}\n#", profile.lost())?;
     }
     for group in groups {
         if !layout.quiet {
@@ -127,9 +126,10 @@ pub fn write(
             } else {
                 "event"
             };
+            let counted = samples_noun(&profile.sources, ["Samples", "Stacks"]);
             writeln!(
                 out,
-                "# Samples: {} of {noun} '{}'",
+                "# {counted}: {} of {noun} '{}'",
                 rounded(total.samples),
                 group.name
             )?;
@@ -137,7 +137,7 @@ pub fn write(
         }
         let graph = layout
             .graph
-            .filter(|_| has_stacks(profile.attr(group.events[0])));
+            .filter(|_| profile.events[group.events[0]].has_stacks);
         if layout.hierarchy {
             hierarchy::write(out, profile, &group.events, layout, graph)?;
         } else {
@@ -168,7 +168,16 @@ fn write_table(
 ) -> io::Result<()> {
     let mut table = Table::build(profile, events, &layout.hist, &layout.order);
     table.limit(layout.percent_limit);
-    let columns = Columns::new(profile, &table, &layout.columns, layout);
+    // With `trace_fields`, each event shows only its own.
+    let has_values = |field: &Field| match field {
+        Field::Key(key) if key.is_named() && layout.separator.is_none() => {
+            let index = layout.hist.keys.iter().position(|known| known == key);
+            index.is_some_and(|at| table.lines().any(|it| it.value(at) != Label::ABSENT))
+        }
+        _ => true,
+    };
+    let fields = Vec::from_iter(layout.columns.iter().copied().filter(has_values));
+    let columns = Columns::new(profile, &table, &fields, layout);
     if !layout.quiet {
         out.write_all(columns.header().as_bytes())?;
     }
@@ -195,7 +204,6 @@ fn write_table(
         starts.len() - 1,
         new_builder,
         |builder, piece, text| {
-            table.warm(profile, starts[piece]..starts[piece + 1]);
             for index in starts[piece]..starts[piece + 1] {
                 let line = table.line(index);
                 columns.write_line(line, text);

@@ -6,7 +6,8 @@ use super::fields::Field;
 use super::frames::{Style, write_symbol};
 use crate::base::{Arch, CpuMode};
 use crate::format::{Attr, BranchFlags, MemoryFact, RawRecord, Registers, Sample, event_kind};
-use crate::profile::{LocationId, Reader, Step};
+use crate::model::LocationId;
+use crate::profile::{Reader, Step};
 use crate::views::text::{pad, write_decimal, write_hex};
 
 /// The fields that [`Extras`] writes.
@@ -194,7 +195,7 @@ impl Extras<'_> {
             (_, location) => {
                 let offset = location
                     .filter(|_| form == Field::BranchOffsets)
-                    .map(|at| code.location(at).offset);
+                    .map(|at| code.address(at).offset);
                 out.extend_from_slice(b"0x");
                 write_hex(out, offset.unwrap_or(address), 0);
             }

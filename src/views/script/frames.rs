@@ -1,14 +1,11 @@
 //! The text of locations. A stack's lines are formatted once for each location, then only copied.
 
-use std::hint::black_box;
-
 use super::fields::{Field, Fields};
 use crate::base::parallel;
-use crate::profile::{Code, Frame, FunctionKind, Location, LocationId};
-use crate::views::text::{hex_column, write_hex, write_start_of};
+use crate::model::{Address, Frame, FrameTable, FunctionKind, LocationId};
+use crate::views::text::{hex_column, write_hex};
 
 const LOCATIONS_PER_JOB: usize = 4096;
-const USUAL_LINE: usize = 80;
 
 /// How locations are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,12 +18,12 @@ pub(super) struct Style {
 pub(super) struct StackLines {
     pub style: Style,
     text: Vec<u8>,
-    slots: Vec<Slot>,
+    ranges: Vec<LineRange>,
 }
 
 /// Where a location's lines are in the text.
 #[derive(Clone, Copy)]
-struct Slot {
+struct LineRange {
     start: usize,
     len: u32,
     form: Form,
@@ -52,35 +49,36 @@ impl StackLines {
         Self {
             style,
             text: Vec::new(),
-            slots: Vec::new(),
+            ranges: Vec::new(),
         }
     }
 
     /// Formats the locations that are new in `code`.
-    pub fn catch_up(&mut self, code: &Code) {
-        let new = (self.slots.len()..code.location_count()).map(|index| LocationId(index as u32));
+    pub fn catch_up(&mut self, code: &FrameTable) {
+        let new = (self.ranges.len()..code.location_count()).map(|index| LocationId(index as u32));
         let pieces = parallel::map(new.len().div_ceil(LOCATIONS_PER_JOB), |job| {
             let mut text = Vec::new();
             let locations = new
                 .clone()
                 .skip(job * LOCATIONS_PER_JOB)
                 .take(LOCATIONS_PER_JOB);
-            let slots: Vec<_> = locations
+            let ranges: Vec<_> = locations
                 .map(|id| self.format(code, id, &mut text))
                 .collect();
-            (text, slots)
+            (text, ranges)
         });
-        for (text, slots) in pieces {
-            self.slots.extend(slots.into_iter().map(|slot| Slot {
-                start: self.text.len() + slot.start,
-                ..slot
-            }));
+        for (text, ranges) in pieces {
+            self.ranges
+                .extend(ranges.into_iter().map(|range| LineRange {
+                    start: self.text.len() + range.start,
+                    ..range
+                }));
             self.text.extend(text);
         }
     }
 
-    fn format(&self, code: &Code, id: LocationId, text: &mut Vec<u8>) -> Slot {
-        let (start, location, frames) = (text.len(), code.location(id), code.frames_at(id));
+    fn format(&self, code: &FrameTable, id: LocationId, text: &mut Vec<u8>) -> LineRange {
+        let (start, location, frames) = (text.len(), code.address(id), code.frames_at(id));
         // A filter may have had inlined functions looked up that there is no field to show.
         let (mut form, count) = match frames.len() {
             count @ 2.. if self.style.fields.has(Field::Symbol) => (Form::Inlined, count),
@@ -105,34 +103,24 @@ impl StackLines {
             text.push(b'\n');
         }
         let len = (text.len() - start) as u32;
-        Slot { start, len, form }
-    }
-
-    /// Brings these locations' text into the CPU's cache, with loads that can overlap.
-    pub fn warm(&self, locations: &[LocationId]) {
-        let start = |location: &LocationId| self.slots[location.index()].start;
-        let starts: Vec<usize> = locations.iter().map(start).collect();
-        let byte = |at: usize| self.text.get(at).copied().unwrap_or(0);
-        black_box(starts.iter().fold(0, |sum, &at| {
-            sum ^ byte(at) ^ byte(at + USUAL_LINE / 2) ^ byte(at + USUAL_LINE - 1)
-        }));
+        LineRange { start, len, form }
     }
 
     #[inline]
     pub fn write(&self, location: LocationId, address: u64, out: &mut Vec<u8>) {
-        let Slot { start, len, form } = self.slots[location.index()];
+        let LineRange { start, len, form } = self.ranges[location.index()];
         let (text, column) = (&self.text[start..], hex_column(address));
         let mut line = out.len();
         if let Form::Span { gap, span, depth } = form {
-            write_part(out, text, gap as usize);
+            out.extend_from_slice(&text[..gap as usize]);
             write_hex(
                 out,
-                depth.wrapping_add(Location::distance_in_span(span.into(), address)),
+                depth.wrapping_add(Address::distance_in_span(span.into(), address)),
                 0,
             );
-            write_part(out, &text[gap as usize..], (len - gap) as usize);
+            out.extend_from_slice(&text[gap as usize..len as usize]);
         } else {
-            write_part(out, text, len as usize);
+            out.extend_from_slice(&text[..len as usize]);
         }
         loop {
             out[line + 1..][..16].copy_from_slice(&column);
@@ -147,26 +135,17 @@ impl StackLines {
     }
 }
 
-/// Appends the first `len` bytes of `text`.
-#[inline]
-fn write_part(out: &mut Vec<u8>, text: &[u8], len: usize) {
-    match text.first_chunk::<USUAL_LINE>() {
-        Some(block) if len <= USUAL_LINE => write_start_of(out, block, len),
-        _ => out.extend_from_slice(&text[..len]),
-    }
-}
-
 impl Style {
     /// ` symbol+0xoffset (object)`, as far as the fields ask. `address` is the run-time one.
-    pub fn write_names(&self, code: &Code, frame: &Frame, address: u64, out: &mut Vec<u8>) {
-        let offset = code.location(frame.location).offset_of(address);
+    pub fn write_names(&self, code: &FrameTable, frame: &Frame, address: u64, out: &mut Vec<u8>) {
+        let offset = code.address(frame.location).offset_of(address);
         self.write_names_around(code, frame, out, distance_to(offset));
     }
 
     /// The same, with the digits of the offset left to `digits`, which gets the function's start.
     fn write_names_around(
         &self,
-        code: &Code,
+        code: &FrameTable,
         frame: &Frame,
         out: &mut Vec<u8>,
         digits: impl FnOnce(&mut Vec<u8>, u64),
@@ -182,11 +161,11 @@ impl Style {
         }
     }
 
-    pub fn write_object(&self, code: &Code, location: LocationId, out: &mut Vec<u8>) {
+    pub fn write_object(&self, code: &FrameTable, location: LocationId, out: &mut Vec<u8>) {
         if !self.fields.has_any(&[Field::Dso, Field::DsoOffset]) {
             return;
         }
-        let location = code.location(location);
+        let location = code.address(location);
         let key = &code.object(location.object).key;
         out.extend_from_slice(b" (");
         out.extend_from_slice(key.path.text().as_bytes());
@@ -198,11 +177,11 @@ impl Style {
     }
 
     /// The source line, on a line of its own that is left open.
-    pub fn write_source(&self, code: &Code, frame: &Frame, out: &mut Vec<u8>) {
+    pub fn write_source(&self, code: &FrameTable, frame: &Frame, out: &mut Vec<u8>) {
         if !self.fields.has(Field::SourceLine) {
             return;
         }
-        let location = code.location(frame.location);
+        let location = code.address(frame.location);
         let text = match frame.source {
             Some(source) => code.line(source, self.source_paths),
             None => format!(
@@ -218,7 +197,7 @@ impl Style {
 
 /// The name, and with `digits` an offset from the start that they are given.
 fn write_function(
-    code: &Code,
+    code: &FrameTable,
     frame: &Frame,
     out: &mut Vec<u8>,
     digits: Option<impl FnOnce(&mut Vec<u8>, u64)>,
@@ -235,8 +214,8 @@ fn write_function(
 }
 
 /// `symbol+0xoffset` of a location that is one address.
-pub(super) fn write_symbol(code: &Code, id: LocationId, out: &mut Vec<u8>) {
-    let digits = distance_to(code.location(id).offset);
+pub(super) fn write_symbol(code: &FrameTable, id: LocationId, out: &mut Vec<u8>) {
+    let digits = distance_to(code.address(id).offset);
     write_function(code, &code.own_frame(id), out, Some(digits));
 }
 

@@ -12,7 +12,7 @@ use super::record_text::write_record;
 use super::text::{display_width, pad, write_decimal, write_digits, write_hex, write_right};
 use crate::base::{parallel, write_escaped};
 use crate::format::{RawRecord, Sample};
-use crate::profile::{CursorOptions, Grain, Reader, SampleStep, Step, Steps, has_stacks};
+use crate::profile::{CursorOptions, Granularity, Reader, SampleStep, Step, Steps, has_stacks};
 use crate::symbols::Detail;
 use extras::{Extras, RECORD_FIELDS, write_misc};
 use fields::{Field, Fields};
@@ -84,7 +84,7 @@ impl Script {
         });
         if named && !any(&[Field::SourceLine, Field::DsoOffset]) && cursor.filter.symbols.is_empty()
         {
-            cursor.grain = Grain::Name;
+            cursor.granularity = Granularity::Name;
         }
     }
 
@@ -119,17 +119,10 @@ impl Script {
             pieces,
             || (),
             |(), piece, text| {
-                let steps = || {
-                    steps
-                        .starting_at(piece * STEPS_PER_PIECE)
-                        .take(STEPS_PER_PIECE)
-                };
-                // Callers are mostly those of the sample before, and so are in the cache already.
-                let leaves: Vec<_> = steps().filter_map(|step| step.locations().next()).collect();
-                self.stack_lines
-                    .iter()
-                    .for_each(|lines| lines.warm(&leaves));
-                steps().for_each(|step| self.write_step(reader, &step, text));
+                let steps = steps
+                    .starting_at(piece * STEPS_PER_PIECE)
+                    .take(STEPS_PER_PIECE);
+                steps.for_each(|step| self.write_step(reader, &step, text));
             },
         )?;
         out.flush()

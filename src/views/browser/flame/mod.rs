@@ -16,7 +16,7 @@ use super::filter::Pattern;
 use super::outline::frame_name;
 use super::paint::{Pen, line_of};
 use crate::base::CpuMode;
-use crate::profile::FunctionId;
+use crate::model::FunctionId;
 use graph::Label;
 
 /// Indexes of the 256-colour palette, all light enough for black text.
@@ -242,7 +242,10 @@ impl FlameView {
                 pen.name(&name, style);
             }
         }
-        let share = flame.total.percent(selected.weight.period);
+        let event = scene.sheets.groups[self.group].events[0];
+        let share = scene.profile.events[event]
+            .total
+            .percent(selected.weight.period);
         let pen = &mut Pen::new(screen, line_of(area, height));
         pen.put(&format!(" {share:.2}%  "), super::paint::heat(share).bold());
         pen.name(&self.name(scene, self.selected), super::paint::STRONG);
@@ -291,14 +294,18 @@ impl FlameView {
             .map(|cell| (cell, area.x, area.right()))
             .collect();
         let mut next = self.focus + 1;
-        while let Some(cell) = flame.cells[..focus.end].get(next) {
+        while let Some(cell) = flame.cells[..flame.end(self.focus)].get(next) {
             let (left, right) = (
                 column(cell.start),
                 column(cell.start.saturating_add(cell.weight.period)),
             );
             self.placed
                 .extend((left < right).then_some((next, left, right)));
-            next = if left < right { next + 1 } else { cell.end };
+            next = if left < right {
+                next + 1
+            } else {
+                flame.end(next)
+            };
         }
     }
 }

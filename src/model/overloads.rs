@@ -5,14 +5,14 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::{Code, DsoId, Function};
+use super::{DsoId, FrameTable};
 use crate::base::Name;
 
-impl Code {
-    pub(super) fn tell_overloads_apart(&mut self) {
+impl FrameTable {
+    pub(crate) fn tell_overloads_apart(&mut self) {
         let mut first_of_name = FxHashMap::default();
         let mut overloaded: FxHashSet<(DsoId, Name)> = FxHashSet::default();
-        for function in &self.functions.all {
+        for function in &self.functions {
             let Some(own) = &function.signature else {
                 continue;
             };
@@ -26,7 +26,7 @@ impl Code {
         if overloaded.is_empty() {
             return;
         }
-        self.map_functions(|mut function: Function| {
+        self.change_functions(|function| {
             if let Some(own) = &mut function.signature
                 && overloaded.contains(&(function.dso, own.plain().clone()))
             {
@@ -35,7 +35,6 @@ impl Code {
                 function.name.take_if(|name| name == own.plain());
                 function.name.get_or_insert_with(|| own.shown().clone());
             }
-            function
         });
     }
 }

@@ -104,7 +104,22 @@ fn last_parts(name: &str, width: usize) -> String {
     cut(owner, width.saturating_sub(display_width(function)).max(1)) + function
 }
 
-fn cut(text: &str, width: usize) -> String {
+/// `name` without as many of its leading namespaces as keep it from fitting in `room` columns.
+pub fn unqualified(name: &str, room: usize) -> &str {
+    let (mut start, mut depth) = (0, 0i32);
+    for (index, byte) in name.bytes().enumerate() {
+        depth += i32::from(b"<([{".contains(&byte)) - i32::from(b">)]}".contains(&byte));
+        // A closure says nothing without the function that it is in.
+        let divides = matches!(name.as_bytes()[index..], [b':', b':', next, ..] if next != b'{');
+        if depth == 0 && divides && name.len() - start > room {
+            start = index + 2;
+        }
+    }
+    &name[start..]
+}
+
+/// `text` in at most `width` columns.
+pub fn cut(text: &str, width: usize) -> String {
     if display_width(text) <= width {
         return text.into();
     }
@@ -156,6 +171,15 @@ mod tests {
         ] {
             assert_eq!(shorten(name, width), short);
         }
+    }
+
+    #[test]
+    fn narrow_boxes_keep_the_end_of_a_path() {
+        let label = |name, room| cut(unqualified(name, room), room);
+        assert_eq!(label("app::Table::insert", 13), "Table::insert");
+        assert_eq!(label("app::Table::insert", 4), "ins…");
+        assert_eq!(label("std::sort<a::b>", 8), "sort<a:…");
+        assert_eq!(label("app::run::{{closure}}", 6), "run::…");
     }
 
     proptest! {

@@ -1,5 +1,7 @@
 //! `reperf top`.
 
+mod refresh;
+
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -16,9 +18,9 @@ use crate::analysis::{Field, HistOptions, Metric, SortKey};
 use crate::capture::live::{self, Live, Plan};
 use crate::capture::recorder::{self, CallGraph, CommandLines};
 use crate::events::{Rate, Tasks};
-use crate::profile::{Dimension, Query, SampleFilter};
+use crate::model::Dimension;
+use crate::profile::{Query, SampleFilter};
 use crate::views::report::Layout;
-use crate::views::top;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -147,7 +149,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
     let view = &args.view;
     let browses = !view.stdio && view.iterations.is_none() && report::can_browse(view.tui)?;
-    let options = top::Options {
+    let options = refresh::Options {
         layout: args.layout(),
         delay: view.delay,
         zeroes: view.zero,
@@ -164,20 +166,20 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         error => error,
     })?;
     let failed = |error| match error {
-        top::Error::Live(error) => explain(error),
-        top::Error::Output(error) => error.into(),
+        refresh::Error::Live(error) => explain(error),
+        refresh::Error::Output(error) => error.into(),
     };
     if browses {
         return Ok(
-            report::status_of(top::browse(&mut live, &options).map_err(failed)?)
+            report::status_of(refresh::browse(&mut live, &options).map_err(failed)?)
                 .unwrap_or(Status::Success),
         );
     }
     live.warnings().into_iter().for_each(notice);
     with_stdout(false, |out| {
-        top::print(&mut live, &options, out).map_err(failed)
+        refresh::print(&mut live, &options, out).map_err(failed)
     })?;
-    live.notices().iter().for_each(notice);
+    live.profile().notices().for_each(notice);
     Ok(Status::Success)
 }
 
@@ -230,7 +232,7 @@ impl Args {
         };
         layout.hist.require(&mut query);
         query.detail.inline = self.symbols.inlines(&query);
-        let keeps = |dimension| query.dimensions.contains(&dimension);
+        let keeps = |dimension: Dimension| query.labels.contains(&dimension.into());
         let options = recorder::Options {
             rate: self
                 .freq
@@ -257,7 +259,6 @@ impl Args {
         Ok(Plan {
             selection: self.events.parse(|sysfs| options.default_events(sysfs))?,
             target: self.target.target(None)?,
-            cpus: self.target.cpus(),
             reader: self.symbols.options(global)?,
             hides_kernel: self.view.hide_kernel,
             hides_user: self.view.hide_user,

@@ -1,0 +1,3 @@
+#![no_main]
+
+reperf_fuzz::target!(import);
