@@ -41,4 +41,5 @@ pub use opened::{Instance, OpenEvent, Opened};
 pub use selection::Selection;
 pub use target::{Target, Tasks, Thread};
 
+#[doc(inline)]
 pub use crate::sys::event_fd::Reading;

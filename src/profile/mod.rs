@@ -52,7 +52,7 @@ pub use reader::{Reader, ReaderOptions};
 pub use walker::{Walk, has_stacks};
 
 #[doc(inline)]
-pub use crate::binary::StoreOptions;
+pub use crate::binary::{Debuginfod, StoreOptions};
 #[doc(no_inline)]
 pub use crate::model::Profile;
 #[doc(inline)]

@@ -139,7 +139,7 @@ impl Reader {
     }
 
     /// The format of an event that is a tracepoint.
-    pub fn trace_format(&self, attr: &Attr) -> Option<&EventFormat> {
+    pub(super) fn trace_format(&self, attr: &Attr) -> Option<&EventFormat> {
         let bytes = self
             .recording()
             .features

@@ -102,7 +102,7 @@ impl Objects {
     }
 
     /// Takes in an entry of the recording's table of build-ids.
-    pub fn list_build_id(&mut self, entry: &BuildIdEntry) {
+    pub(super) fn list_build_id(&mut self, entry: &BuildIdEntry) {
         let is_module = match entry.path.first() {
             Some(b'[') => !entry.path.starts_with(b"[kernel.") && !entry.path.starts_with(b"[vdso"),
             _ => memchr::memmem::find(entry.path.base_name(), b".ko").is_some(),

@@ -23,8 +23,8 @@ impl Default for ResolverOptions {
 
 /// Names places in objects. It may be called from many threads at once.
 ///
-/// [`Resolver::resolve`] and [`Resolver::prepare`] run jobs on rayon's pool, and steal others while
-/// they wait. So their caller must hold no lock, and be in no initializer, that a job may need.
+/// [`Resolver::resolve`] runs jobs on rayon's pool, and steals others while it waits.
+/// So its caller must hold no lock, and be in no initializer, that a job may need.
 pub struct Resolver {
     store: Arc<Store>,
     options: ResolverOptions,

@@ -27,15 +27,18 @@ pub struct StoreOptions {
     pub cache_dir: Option<PathBuf>,
     /// The folder under which the recorded machine's files are.
     pub symfs: Option<PathBuf>,
+    /// A copy of the recorded boot's `/proc/kallsyms`.
     pub kallsyms: Option<PathBuf>,
+    /// The recorded kernel's image.
     pub vmlinux: Option<PathBuf>,
-    /// With none, the network is never used.
+    /// The servers of `DEBUGINFOD_URLS` by default. With none, the network is never used.
     pub debuginfod: Option<Arc<Debuginfod>>,
     /// The recording's kernel release, host and last change. They decide whether this machine's
     /// files may stand for objects that have no identity.
     pub os_release: Option<Name>,
     pub hostname: Option<Name>,
     pub recorded_at: Option<SystemTime>,
+    #[doc(hidden)]
     pub clock: RecordingClock,
     /// Tells this recording from others, so that an archive can bring those objects' files.
     pub fingerprint: Vec<u8>,
