@@ -1,6 +1,5 @@
 //! The call tree under one row, built only as far as it will be shown.
 
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -82,6 +81,7 @@ struct Group {
 struct OwnNode {
     node: u32,
     weight: Weight,
+    parent: u32,
     first_child: u32,
     next_sibling: u32,
 }
@@ -227,33 +227,38 @@ impl<'a> TreeBuilder<'a> {
 
     /// Notes, at each node on their way to the root, the weight of these endings.
     fn trace_own(&mut self, endings: impl Iterator<Item = &'a Ending>) {
-        let nodes = &self.hist.trie.nodes;
+        let (nodes, mut new) = (&self.hist.trie.nodes, Vec::new());
         for ending in endings {
             let mut node = ending.node;
-            while node != NO_NODE
-                && let Entry::Vacant(new) = self.own_of_node.entry(node)
-            {
-                new.insert(self.own.len() as u32);
+            let mut parent = loop {
+                match self.own_of_node.get(&node) {
+                    Some(&known) => break known,
+                    None if node == NO_NODE => break NO_NODE,
+                    None => new.push(node),
+                }
+                node = nodes[node as usize].parent;
+            };
+            for node in new.drain(..).rev() {
+                let index = self.own.len() as u32;
+                let link = |parent: &mut OwnNode| std::mem::replace(&mut parent.first_child, index);
+                let next_sibling = self.own.get_mut(parent as usize).map_or(NO_NODE, link);
                 self.own.push(OwnNode {
                     node,
                     weight: Weight::default(),
+                    parent,
                     first_child: NO_NODE,
-                    next_sibling: NO_NODE,
+                    next_sibling,
                 });
-                node = nodes[node as usize].parent;
+                self.own_of_node.insert(node, index);
+                parent = index;
             }
-            self.own[self.own_of_node[&ending.node] as usize].weight += ending.weight;
+            self.own[parent as usize].weight += ending.weight;
         }
         // Children come after their parents, so this order finishes each before it is passed up.
-        let mut order: Vec<(u32, u32)> = self.own.iter().map(|own| own.node).zip(0..).collect();
-        order.sort_unstable();
-        for (node, index) in order.into_iter().rev() {
-            if let Some(&parent) = self.own_of_node.get(&nodes[node as usize].parent) {
-                let weight = self.own[index as usize].weight;
-                let parent = &mut self.own[parent as usize];
+        for index in (0..self.own.len()).rev() {
+            let OwnNode { parent, weight, .. } = self.own[index];
+            if let Some(parent) = self.own.get_mut(parent as usize) {
                 parent.weight += weight;
-                self.own[index as usize].next_sibling =
-                    std::mem::replace(&mut parent.first_child, index);
             }
         }
     }
@@ -377,7 +382,13 @@ impl<'a> TreeBuilder<'a> {
         let mut groups: Vec<Group> = Vec::new();
         for cursor in &self.moved {
             let label = label_of(cursor);
-            let index = *self.group_of_label.entry(label).or_insert(groups.len());
+            // Mostly all cursors go on to one label.
+            let index = match groups.first() {
+                Some(first) if first.label != label => {
+                    *self.group_of_label.entry(label).or_insert(groups.len())
+                }
+                _ => 0,
+            };
             if index == groups.len() {
                 groups.push(Group {
                     cursors: 0..0,
@@ -390,7 +401,7 @@ impl<'a> TreeBuilder<'a> {
             groups[index].cursors.end += 1;
         }
         // Clearing would take as long as the largest set of groups so far.
-        (groups.iter()).for_each(|group| _ = self.group_of_label.remove(&group.label));
+        (groups.iter().skip(1)).for_each(|group| _ = self.group_of_label.remove(&group.label));
         groups.retain(|group| self.shows(group.weight, parent));
         groups.sort_by(|a, b| {
             a.weight
@@ -399,8 +410,14 @@ impl<'a> TreeBuilder<'a> {
                 .then_with(|| self.name(b).cmp(&self.name(a)))
         });
         let mut start = self.pending.last().map_or(0, |group| group.cursors.end);
+        let heaviest = groups
+            .len()
+            .checked_sub(1)
+            .map(|last| (groups[last].label, last));
         for (index, group) in groups.iter_mut().enumerate() {
-            self.group_of_label.insert(group.label, index);
+            if heaviest != Some((group.label, index)) {
+                self.group_of_label.insert(group.label, index);
+            }
             (group.cursors, start) = (start..start, start + group.cursors.end);
         }
         self.cursors.resize(
@@ -412,13 +429,15 @@ impl<'a> TreeBuilder<'a> {
             },
         );
         for cursor in self.moved.drain(..) {
-            if let Some(&index) = self.group_of_label.get(&label_of(&cursor)) {
+            let label = label_of(&cursor);
+            let index = heaviest.filter(|it| it.0 == label).map(|it| it.1);
+            if let Some(index) = index.or_else(|| self.group_of_label.get(&label).copied()) {
                 let end = &mut groups[index].cursors.end;
                 self.cursors[*end] = cursor;
                 *end += 1;
             }
         }
-        (groups.iter()).for_each(|group| _ = self.group_of_label.remove(&group.label));
+        (groups.iter().rev().skip(1)).for_each(|it| _ = self.group_of_label.remove(&it.label));
         self.pending.append(&mut groups);
     }
 

@@ -36,7 +36,7 @@ impl PrefixTree {
     }
 
     /// The node of a sequence with one more label.
-    #[inline]
+    #[inline(always)]
     pub fn child(&mut self, parent: u32, label: u32) -> u32 {
         let next = self.nodes.len() as u32;
         let child = match self.nodes.get(parent as usize + 1) {

@@ -191,13 +191,14 @@ impl StepMap {
     /// The steps of what is inlined at a location, outermost first.
     #[inline]
     pub fn inlined(&self, code: &FrameTable, location: LocationId) -> impl Iterator<Item = u32> {
-        let frames = self.outer[location.index()]
-            .1
-            .then(|| code.frames_at(location).rev().skip(1));
-        frames
-            .into_iter()
-            .flatten()
-            .map(|frame| self.inlined[frame.index()])
+        let frames = match self.outer[location.index()] {
+            (_, true) => {
+                code.frames_at(location).next().map_or(0, |it| it.index())
+                    ..code.outer_frame(location).index()
+            }
+            _ => 0..0,
+        };
+        self.inlined[frames].iter().rev().copied()
     }
 }
 

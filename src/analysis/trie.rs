@@ -230,7 +230,7 @@ impl Builder<'_> {
         node
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_inlined(&mut self, node: u32, location: LocationId) -> u32 {
         let steps = self.steps.inlined(self.code, location);
         steps.fold(node, |node, step| self.part.tree.child(node, step))

@@ -45,6 +45,8 @@ pub struct Walker<'a> {
     detail: Detail,
     view: View<'a>,
     space: Option<&'a AddressSpace>,
+    /// Most callers are in the same mapping. Trying it first saves a tenth of a report of C++ code.
+    last_mapping: Mapping,
     time: u64,
     /// A location was met whose meaning depends on the time.
     met_jit: bool,
@@ -92,6 +94,7 @@ impl<'a> Walker<'a> {
             detail,
             view,
             space: None,
+            last_mapping: NOWHERE,
             time: 0,
             met_jit: false,
             first: None,
@@ -110,7 +113,7 @@ impl<'a> Walker<'a> {
         }
         let space = self.view.user_space(hit.sample.mode());
         if space.map(std::ptr::from_ref) != self.space.map(std::ptr::from_ref) {
-            self.space = space;
+            (self.space, self.last_mapping) = (space, NOWHERE);
             self.cache.runs[1].clear();
         }
         self.time = time;
@@ -293,8 +296,11 @@ impl<'a> Walker<'a> {
     }
 
     #[inline]
-    fn user_mapping(&self, address: u64) -> Option<Mapping> {
-        self.space?.find(address)
+    fn user_mapping(&mut self, address: u64) -> Option<Mapping> {
+        if !self.last_mapping.contains(address) {
+            self.last_mapping = self.space?.find(address)?;
+        }
+        Some(self.last_mapping)
     }
 
     #[inline]
