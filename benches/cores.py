@@ -14,7 +14,7 @@ import sys
 import recordings
 import run
 
-RUNS = 9
+RUNS = 7
 THREADS = (1, 2, 64)
 
 

@@ -66,5 +66,6 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
         format.write(&mut out, &merged)?;
         out.try_finish()
     })?;
+    super::input::leave(merged);
     Ok(status)
 }

@@ -60,5 +60,6 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
             Name::from(args.output.as_path())
         ));
     }
+    super::input::leave(merged);
     Ok(status)
 }

@@ -2,6 +2,11 @@
 //!
 //! Everything is numbered in order of first use, so the numbers do not depend on scheduling.
 
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
 use super::{Address, Dimension, DsoId, EntryKey, EntryTable, EventProfile, FrameTable};
 use super::{Function, FunctionId, FunctionKind, Label, Location, LocationId, Origin};
 use super::{Profile, SourceLine, TimedSample};
@@ -25,8 +30,8 @@ pub struct Merger {
     matching: Matching,
     merged: Profile,
     objects: Interner<ObjectMatch>,
-    /// The words that identify each location.
-    locations: Interner<Box<[u32]>>,
+    /// Each with the hash of its address and frames.
+    locations: HashTable<(u64, LocationId)>,
     texts: Interner<Name>,
     /// One for each event.
     tables: Vec<EntryTable>,
@@ -76,7 +81,7 @@ impl Merger {
             matching,
             merged: Profile::default(),
             objects: Interner::default(),
-            locations: Interner::default(),
+            locations: HashTable::new(),
             texts: Interner::default(),
             tables: Vec::new(),
         }
@@ -231,27 +236,38 @@ impl Copier<'_> {
             (Matching::Address, marker) => marker,
             _ => Location::Named(Address::new(object, location.place().offset, CpuMode::User)),
         };
-        let at = location.address();
-        let flags = at.mode as u32 | u32::from(at.is_return) << 8 | u32::from(at.is_span) << 9;
-        let (low, high) = (at.offset as u32, (at.offset >> 32) as u32);
-        let mut words = Vec::with_capacity(5 + 3 * code.frames_at(id).len());
-        words.extend([object.0, low, high, flags, location.epoch()]);
+        // Callers are numbered before what is inlined into them.
         let mut frames = Vec::new();
-        for frame in code.frames_at(id).rev().map(|frame| code.frame(frame)) {
+        for frame in code.frames_of(id).iter().rev() {
             let function = self.function(frame.function, own.object);
             let source = frame.source.map(|at| SourceLine {
                 file: self.merger.merged.code.intern_file(code.file(at)),
                 ..at
             });
-            let (file, line) = source.map_or((0, 0), |at| (at.file + 1, at.line));
-            words.extend([function.0, file, line]);
             frames.push((function, source));
         }
-        let (number, is_new) = self.merger.locations.insert_full(words.into());
-        if is_new {
-            (self.merger.merged.code).add_location(location, frames.into_iter().rev());
-        }
-        *self.locations[id.index()].insert(LocationId(number as u32))
+        let (merged, hash) = (
+            &mut self.merger.merged.code,
+            FxBuildHasher.hash_one((location, &frames)),
+        );
+        let is_it = |&(known, id): &(u64, LocationId)| {
+            let own = || {
+                merged
+                    .frames_of(id)
+                    .iter()
+                    .rev()
+                    .map(|it| (it.function, it.source))
+            };
+            known == hash && *merged.location(id) == location && own().eq(frames.iter().copied())
+        };
+        let entry = self.merger.locations.entry(hash, is_it, |(hash, _)| *hash);
+        let entry = entry.or_insert_with(|| {
+            (
+                hash,
+                merged.add_location(location, frames.into_iter().rev()),
+            )
+        });
+        *self.locations[id.index()].insert(entry.get().1)
     }
 
     /// What to add to an object's offsets. Those of the kernel differ from boot to boot.
