@@ -6,29 +6,20 @@ use rustc_hash::FxHashMap;
 pub struct PrefixTree {
     /// Each node's parent and label.
     nodes: Vec<(u32, u32)>,
-    /// For each label, the parent and the index of one child that does not directly follow its
-    /// parent, as most do; or zeros. Most labels of false callers have no other.
-    first_uses: Vec<(u32, u32)>,
-    /// All other such children.
+    /// The children that do not directly follow their parents, as most do.
     distant: FxHashMap<(u32, u32), u32>,
 }
 
 impl Default for PrefixTree {
     fn default() -> Self {
-        Self::with_labels(0)
+        Self {
+            nodes: vec![(0, 0)],
+            distant: FxHashMap::default(),
+        }
     }
 }
 
 impl PrefixTree {
-    /// Labels below `count` need less hashing.
-    pub fn with_labels(count: usize) -> Self {
-        Self {
-            nodes: vec![(0, 0)],
-            first_uses: vec![(0, 0); count],
-            distant: FxHashMap::default(),
-        }
-    }
-
     /// The node at which a sequence ends.
     #[inline]
     pub fn insert(&mut self, labels: impl Iterator<Item = u32>) -> usize {
@@ -41,14 +32,7 @@ impl PrefixTree {
         let next = self.nodes.len() as u32;
         let child = match self.nodes.get(parent as usize + 1) {
             Some(&following) if following != (parent, label) => {
-                match self.first_uses.get_mut(label as usize) {
-                    Some(unused @ (_, 0)) => {
-                        *unused = (parent, next);
-                        next
-                    }
-                    Some(&mut (used_by, child)) if used_by == parent => child,
-                    _ => *self.distant.entry((parent, label)).or_insert(next),
-                }
+                *self.distant.entry((parent, label)).or_insert(next)
             }
             _ => parent + 1,
         };

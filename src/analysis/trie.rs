@@ -61,6 +61,7 @@ struct Builder<'a> {
     last_callers: Vec<(LocationId, u32)>,
 }
 
+#[derive(Default)]
 struct Part {
     /// The first label of each sequence is a class of entries, and the others are steps.
     tree: PrefixTree,
@@ -110,10 +111,7 @@ impl Trie {
             let mut builder = Builder {
                 code,
                 steps: &map,
-                part: Part {
-                    tree: PrefixTree::with_labels(steps.steps.len()),
-                    endings: Vec::new(),
-                },
+                part: Part::default(),
                 ending_of: Vec::new(),
                 last_root: NO_NODE,
                 last_callers: Vec::new(),
