@@ -89,6 +89,11 @@ impl Profile {
         (self.sources.iter()).any(|source| source.recording.tally.damage.is_some())
     }
 
+    /// Whether some of what it counts as samples are whole stacks of a file that lacks their counts.
+    pub fn lacks_sample_counts(&self) -> bool {
+        self.sources.iter().any(|source| source.lacks_sample_counts)
+    }
+
     /// The notices of all its sources.
     pub fn notices(&self) -> impl Iterator<Item = &Notice> {
         self.sources.iter().flat_map(|source| &source.notices)

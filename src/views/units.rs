@@ -1,10 +1,10 @@
 //! Costs in their units.
 
-use crate::model::{Source, Unit};
+use crate::model::{Profile, Unit};
 
 /// The first of `nouns`, or the second where a file has stacks and does not count their samples.
-pub fn samples_noun(sources: &[Source], nouns: [&'static str; 2]) -> &'static str {
-    nouns[usize::from(sources.iter().any(|it| it.lacks_sample_counts))]
+pub fn samples_noun(profile: &Profile, nouns: [&'static str; 2]) -> &'static str {
+    nouns[usize::from(profile.lacks_sample_counts())]
 }
 
 /// Four digits and a unit, as in `400.0ms`, `12.50MB` or `123.4K`. Each unit is 1,000 of the last.

@@ -19,6 +19,13 @@ fn folded_stacks_reach_every_view() {
             "50.00%,50.00%,[.] lex"
         ]
     );
+    for view in ["report --json", "export --format json"] {
+        assert!(
+            scratch
+                .ok(&format!("reperf {view} -i old"))
+                .contains(r#""samples_are_stacks":true"#)
+        );
+    }
     let sorted = "main 20\nmain;parse 30\nmain;parse;lex 50\n";
     assert_eq!(
         scratch.ok("gzip < old | reperf export --format folded -i -"),

@@ -83,8 +83,7 @@ impl<'a> Comparison<'a> {
         let samples = rows
             .iter()
             .map(|row| row.costs.iter().map(|cost| cost.samples).sum());
-        let mut sources = profiles.iter().flat_map(|profile| &profile.sources);
-        let has_counts = sources.all(|source| !source.lacks_sample_counts);
+        let has_counts = !profiles.iter().any(Profile::lacks_sample_counts);
         Self {
             pair,
             bar: has_counts.then(|| Bar::for_table(samples)),

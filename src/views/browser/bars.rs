@@ -8,6 +8,7 @@ use super::{Browser, Scene};
 use crate::analysis::Direction;
 use crate::views::report::rounded;
 use crate::views::text::display_width;
+use crate::views::units::samples_noun;
 
 /// Room for the position in the list.
 const POSITION_WIDTH: usize = 9;
@@ -21,8 +22,9 @@ impl Browser {
             Some(listing) => listing.samples(),
             None => group.total(scene.profile).samples,
         };
+        let counted = samples_noun(scene.profile, ["Samples", "Stacks"]);
         pen.put(
-            &format!(" Samples: {} of ", rounded(samples).trim_end()),
+            &format!(" {counted}: {} of ", rounded(samples).trim_end()),
             PLAIN,
         );
         pen.put(&group.name.text(), STRONG);

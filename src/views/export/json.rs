@@ -57,6 +57,9 @@ pub(super) fn write(out: &mut (dyn Write + Send), stacks: &Stacks) -> io::Result
         .field("unit", event.unit().name())?
         .field("samples", event.total.samples)?
         .field("period", event.total.period)?;
+    if profile.lacks_sample_counts() {
+        file.field("samples_are_stacks", true)?;
+    }
     file.new_line().lines("recordings", recordings)?;
     file.new_line().lines("threads", threads)?;
     file.new_line().lines("objects", objects)?;

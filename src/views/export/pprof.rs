@@ -86,7 +86,7 @@ impl Builder<'_> {
             unit: self.string(event.unit().name()),
         };
         // A reader must not take a count of stacks for one of samples.
-        let counted = samples_noun(sources, ["samples", "stacks"]);
+        let counted = samples_noun(self.stacks.profile, ["samples", "stacks"]);
         let samples = ValueType {
             name: self.string(counted),
             unit: self.string("count"),

@@ -77,7 +77,7 @@ impl Graph<'_> {
         let settings = json!({
             "row": picture::ROW, "top": self.top(), "margin": picture::MARGIN,
             "character": picture::CHARACTER, "hangs": self.options.reverse,
-            "units": self.units(), "counted": samples_noun(&self.profile.sources, ["sample", "stack"]),
+            "units": self.units(), "counted": samples_noun(self.profile, ["sample", "stack"]),
             "scale": scale, "palette": colours::PALETTE.as_flattened(),
             "partial": self.boxes.is_partial,
         });
@@ -106,12 +106,15 @@ impl Graph<'_> {
 
     fn colour(&self, cell: &Cell) -> usize {
         let ((label, before), after) = (cell.label, cell.weight);
-        let lacks_counts = || self.profile.sources.iter().any(|it| it.lacks_sample_counts);
         match self.options.is_differential() {
             true => colours::of_change(Change {
                 before,
                 after,
-                bar: if lacks_counts() { Bar::NONE } else { NOISE },
+                bar: if self.profile.lacks_sample_counts() {
+                    Bar::NONE
+                } else {
+                    NOISE
+                },
             }),
             false => colours::of_label(&self.boxes.labels[label]),
         }

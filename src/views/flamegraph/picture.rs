@@ -173,7 +173,7 @@ impl Graph<'_> {
             "{} in {} {}",
             self.amount(all.weight.period),
             all.weight.samples,
-            samples_noun(&self.profile.sources, ["samples", "stacks"])
+            samples_noun(self.profile, ["samples", "stacks"])
         )];
         if self.options.is_differential() {
             parts.push(format!("was {}", self.amount(all.label.1.period)));

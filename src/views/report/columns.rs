@@ -9,7 +9,7 @@ use super::Layout;
 use crate::analysis::{Field, Line, Metric, Table};
 use crate::model::{Profile, Unit};
 use crate::views::text::{pad, width_of_bytes, write_percent, write_right};
-use crate::views::units::amount;
+use crate::views::units::{amount, samples_noun};
 
 /// One huge name must not pad every row. A longer one pushes its own row's later cells along.
 const WIDEST: usize = 1024;
@@ -52,7 +52,7 @@ impl<'a> Columns<'a> {
                 };
                 Column {
                     field,
-                    header: metric_header(metric, options.children).into(),
+                    header: metric_header(metric, options.children, profile).into(),
                     width: width * table.hists.len(),
                     index: 0,
                 }
@@ -189,7 +189,7 @@ impl<'a> Columns<'a> {
     }
 }
 
-fn metric_header(metric: Metric, children: bool) -> &'static str {
+fn metric_header(metric: Metric, children: bool, profile: &Profile) -> &'static str {
     match metric {
         Metric::Overhead if children => "Self",
         Metric::Overhead => "Overhead",
@@ -197,7 +197,7 @@ fn metric_header(metric: Metric, children: bool) -> &'static str {
         Metric::Latency | Metric::ChildrenLatency => "Latency",
         Metric::Kernel => "sys",
         Metric::User => "usr",
-        Metric::Samples => "Samples",
+        Metric::Samples => samples_noun(profile, ["Samples", "Stacks"]),
         Metric::Period => "Period",
         Metric::Cost if children => "Self cost",
         Metric::Cost => "Cost",

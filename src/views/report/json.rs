@@ -26,8 +26,12 @@ pub fn write_json(
         write_rows(&mut object, profile, index, layout)?;
         object.end()
     };
-    (Object::begin(out).field("version", 1)?)
-        .field("recording", profile.name())?
+    let mut file = Object::begin(out);
+    file.field("version", 1)?;
+    if profile.lacks_sample_counts() {
+        file.field("samples_are_stacks", true)?;
+    }
+    file.field("recording", profile.name())?
         .field("lost", profile.lost())?
         .list_with("events", "\n", events, write_event)?
         .end_line()

@@ -126,7 +126,7 @@ pub fn write(
             } else {
                 "event"
             };
-            let counted = samples_noun(&profile.sources, ["Samples", "Stacks"]);
+            let counted = samples_noun(profile, ["Samples", "Stacks"]);
             writeln!(
                 out,
                 "# {counted}: {} of {noun} '{}'",
