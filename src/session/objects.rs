@@ -143,6 +143,11 @@ impl Objects {
         id
     }
 
+    /// How many objects records have named since some were last forgotten.
+    pub(crate) fn recent_count(&self) -> usize {
+        self.recent.len()
+    }
+
     /// Recent objects stay too, since their mappings may still be waiting for their turn.
     pub(super) fn forget_all_but(&mut self, mut kept: FxHashSet<ObjectId>) -> Vec<ObjectId> {
         kept.extend(self.recent.drain().chain([Self::UNKNOWN]));

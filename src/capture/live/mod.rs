@@ -30,7 +30,7 @@ const KEPT: f64 = 7.0 / 8.0;
 const PRECISION: f64 = 1024.0;
 /// A stack is forgotten once it counts for less than this part of a sample.
 const FAINTEST: f64 = 0.02;
-/// How many objects a reader may gain beyond twice its first number. Each may hold a symbol table.
+/// How many objects a reader may gain before it lets go of them. Each may hold a symbol table.
 const ALLOWANCE: usize = 400;
 /// Symbol tables must be parsed again once they are freed, so growth alone frees them no sooner.
 const LEAST_AGE: Duration = Duration::from_secs(30);
@@ -79,8 +79,6 @@ pub struct Live {
 /// What is known of the files that the reader has opened since it last let go of them.
 struct OpenFiles {
     since: SystemTime,
-    /// The number of objects at the first refresh.
-    first_count: Option<usize>,
     /// The objects that have been looked for.
     reached: FxHashSet<ObjectKey>,
 }
@@ -89,7 +87,6 @@ impl OpenFiles {
     fn new() -> Self {
         Self {
             since: SystemTime::now(),
-            first_count: None,
             reached: FxHashSet::default(),
         }
     }
@@ -184,8 +181,7 @@ impl Live {
     /// Fades the profile, or with `zeroes` clears it, and adds what has been gathered since.
     pub fn refresh(&mut self, zeroes: bool) {
         let mut interval = self.end_interval();
-        let count = interval.code().objects().len();
-        let has_grown = count > 2 * *self.files.first_count.get_or_insert(count) + ALLOWANCE;
+        let has_grown = self.reader.session().timeline().objects.recent_count() > ALLOWANCE;
         let is_old = self
             .files
             .since
