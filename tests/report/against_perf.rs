@@ -71,7 +71,8 @@ fn call_graphs_are_laid_out_as_perf_does() {
             "--no-children",
             "--no-children -g flat,5",
             "-g folded,5,count",
-            "--no-children -g fractal,5,caller",
+            // With a threshold, a stray sample in a prologue would give perf a `[...]` line.
+            "--no-children -g fractal,0,caller",
         ] {
             let line = format!(
                 "report --stdio --no-inline -s comm,sym --percent-limit 60 -g graph,5 {options}"

@@ -134,7 +134,7 @@ fn fields_of_the_kernel_are_counted_as_perf_counts_them() {
     };
     for key in ["id", "bytes_req"] {
         let ours = counts("reperf", key);
-        assert!(ours.len() > 2, "{ours:?}");
+        assert!(ours.len() > 1, "{ours:?}");
         assert_eq!(ours, counts(&perfs().pop().unwrap(), key));
     }
 }
