@@ -80,7 +80,7 @@ fn sort_run<'a>(
         Rank::Exact(key) => lines.par_sort_by(|a, b| keys[key].compare(profile, a.0, b.0)),
         _ if lines.is_sorted_by_key(|line| line.0) => {}
         _ => {
-            // A radix sort is twice as fast, and leaves only a run for each worker to be merged.
+            // Each worker sorts a part, which leaves only that many runs to be merged.
             let length = lines.len().div_ceil(parallel::width());
             if length > LINES_PER_TASK {
                 (lines.par_chunks_mut(length))

@@ -125,7 +125,7 @@ impl Input {
         match &self.0 {
             Format::Recording(reader) => reader.trace_field_names(pattern),
             Format::Other(import) => {
-                let keys = import.labels_and_values().0.into_iter();
+                let keys = import.labels.iter();
                 let keys = keys.filter(|_| pattern == "trace_fields");
                 keys.map(|key| key.to_string()).collect()
             }
@@ -209,7 +209,7 @@ impl Input {
 
     fn check_value(&self, wanted: &Name) -> Result<(), QueryError> {
         let is_number = |name: &[u8]| match &self.0 {
-            Format::Other(import) => import.labels_and_values().1.contains(&name.into()),
+            Format::Other(import) => import.values.contains(&name.into()),
             Format::Recording(reader) => (0..reader.recording().events.len()).any(|event| {
                 reader
                     .trace_field(event, name)
@@ -220,7 +220,7 @@ impl Input {
             return Ok(());
         }
         let mut names = match &self.0 {
-            Format::Other(import) => import.labels_and_values().1,
+            Format::Other(import) => import.values.clone(),
             Format::Recording(reader) => reader
                 .trace_field_names("trace_fields")
                 .into_iter()

@@ -53,6 +53,9 @@ pub enum ImportError {
 pub(super) struct Import {
     /// Its name, and the times that it gives.
     pub recording: Recording,
+    /// The keys of its labels, and the names of its values.
+    pub labels: Vec<Name>,
+    pub values: Vec<Name>,
     contents: Contents,
 }
 
@@ -88,12 +91,21 @@ impl Import {
             name,
             ..Recording::default()
         };
-        let contents = match is_folded {
-            true => Contents::Folded(bytes),
-            false => Contents::Pprof(pprof::decode(&bytes, &mut recording)?.into()),
+        let (labels, values, contents) = match is_folded {
+            true => (Vec::new(), Vec::new(), Contents::Folded(bytes)),
+            false => {
+                let file = pprof::decode(&bytes, &mut recording)?;
+                (
+                    pprof::label_keys(&file),
+                    pprof::value_names(&file),
+                    Contents::Pprof(file.into()),
+                )
+            }
         };
         Ok(Self {
             recording,
+            labels,
+            values,
             contents,
         })
     }
@@ -101,14 +113,6 @@ impl Import {
     /// Whether it says which object each function is in.
     pub fn has_objects(&self) -> bool {
         matches!(&self.contents, Contents::Pprof(file) if !file.mapping.is_empty())
-    }
-
-    /// The keys of its labels, and the names of its values.
-    pub fn labels_and_values(&self) -> (Vec<Name>, Vec<Name>) {
-        match &self.contents {
-            Contents::Pprof(file) => (pprof::label_keys(file), pprof::value_names(file)),
-            Contents::Folded(_) => Default::default(),
-        }
     }
 
     pub fn has_label(&self, label: &Label) -> bool {
@@ -120,7 +124,7 @@ impl Import {
             Label::Dimension(_) => return false,
             Label::Named(name) => name,
         };
-        self.labels_and_values().0.contains(&key.into())
+        self.labels.contains(&key.into())
     }
 
     pub fn read(&self, query: &Query) -> Result<Profile, ImportError> {
