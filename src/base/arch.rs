@@ -3,6 +3,8 @@
 pub enum Arch {
     /// x86-64.
     X86_64,
+    /// 32-bit x86 code, on an x86-64 machine.
+    X86,
     /// 64-bit Arm.
     Aarch64,
     /// Any other. Its recordings can be read, but not unwound or disassembled.

@@ -11,6 +11,7 @@ mod name;
 mod object;
 #[doc(hidden)]
 pub mod parallel;
+mod runtime;
 mod sharded;
 mod stop_reason;
 
@@ -25,6 +26,7 @@ pub(crate) use name::listed;
 pub(crate) use name::write_escaped;
 pub use name::{Name, escape};
 pub use object::{ObjectId, ObjectKey, ObjectKind};
+pub use runtime::{Runtime, RuntimeFrame, RuntimeLocation};
 pub(crate) use sharded::Sharded;
 pub use stop_reason::StopReason;
 

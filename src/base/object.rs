@@ -1,4 +1,4 @@
-use super::{Identity, JitImage, Name, handle};
+use super::{Identity, JitImage, Name, Runtime, handle};
 
 handle! {
     /// An [`ObjectKey`] in a recording's table of objects.
@@ -46,6 +46,8 @@ pub enum ObjectKind {
     },
     /// The anonymous executable memory of one process image. Offsets are run-time addresses.
     Jit(#[doc(hidden)] Box<JitImage>),
+    /// Functions that a runtime has named. Offsets are the numbers of their locations.
+    Runtime(Runtime),
     /// Memory with no code that can be named, or no mapping at all. Offsets are run-time addresses.
     Unknown,
 }

@@ -12,6 +12,7 @@ use object::{Endian, elf};
 use super::compressed::Codec;
 use super::contents::{Contents, content_identity, open_regular};
 use super::elf_headers::{Headers, Packing, SectionEntry, Segment};
+use super::go::GoModule;
 use super::version::stamp_of;
 use crate::base::{Arch, BuildId, Digest, Identity, Version};
 
@@ -34,6 +35,7 @@ pub struct Binary {
     /// That of the file that it was read from.
     stamp: Option<u64>,
     pub(super) digest: OnceLock<Digest>,
+    pub(super) go_module: OnceLock<Option<GoModule>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +76,7 @@ impl Binary {
             content_identity: OnceLock::new(),
             stamp: None,
             digest: OnceLock::new(),
+            go_module: OnceLock::new(),
         })
     }
 
@@ -94,6 +97,7 @@ impl Binary {
     pub fn arch(&self) -> Arch {
         match (self.headers.machine, self.headers.is_64) {
             (elf::EM_X86_64, true) => Arch::X86_64,
+            (elf::EM_386, false) => Arch::X86,
             (elf::EM_AARCH64, true) => Arch::Aarch64,
             _ => Arch::Other,
         }

@@ -17,6 +17,8 @@ pub(super) type Elf64 = elf::FileHeader64<Endianness>;
 const MAX_NOTE_AREAS: usize = 64;
 /// Every address is looked for in all segments. The kernel runs no program with more than 1,170.
 const MAX_SEGMENTS: usize = 2048;
+/// Marks a module that Wasmtime has precompiled.
+const ELFOSABI_WASMTIME: u8 = 200;
 
 pub(super) struct Headers {
     pub is_64: bool,
@@ -31,6 +33,8 @@ pub(super) struct Headers {
     pub section_names: Range<usize>,
     /// The section headers lie past the end of the file.
     pub cut: bool,
+    /// The offset at which they end.
+    pub end: u64,
 }
 
 pub(super) struct Segment {
@@ -85,13 +89,15 @@ impl Headers {
         let mut notes = notes.take(MAX_NOTE_AREAS);
         let build_id = notes.find_map(|notes| find_build_id(notes, endian));
 
+        let end =
+            Into::<u64>::into(header.e_shoff(endian)).saturating_add(size_of_val(sections) as u64);
         let sections: Vec<_> = sections
             .iter()
             .map(|section| SectionEntry::new::<Elf>(section, endian, data))
             .collect();
         let names = header.shstrndx(endian, data).ok();
         let names = names.and_then(|index| sections.get(index as usize));
-        Ok(Self {
+        let mut headers = Self {
             is_64: header.is_type_64(),
             endian,
             machine: header.e_machine(endian),
@@ -102,7 +108,28 @@ impl Headers {
             section_names: names.map(|names| names.stored.clone()).unwrap_or_default(),
             sections,
             cut,
-        })
+            end,
+        };
+        if data[7] == ELFOSABI_WASMTIME && segments.is_empty() {
+            headers.load_as_stored(data.len());
+        }
+        Ok(headers)
+    }
+
+    /// For a file without segments that is mapped as it is. Its symbols count from its code.
+    fn load_as_stored(&mut self, len: usize) -> Option<()> {
+        let start = self.sections.iter().find(|it| it.executable)?.stored.start;
+        for section in &mut self.sections {
+            section.address = section.stored.start.saturating_sub(start) as u64;
+        }
+        self.segments.push(Segment {
+            kind: elf::PT_LOAD,
+            executable: true,
+            address: 0,
+            offset: start as u64,
+            file_size: (len - start) as u64,
+        });
+        Some(())
     }
 }
 

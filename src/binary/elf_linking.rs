@@ -1,9 +1,9 @@
-//! What disassembly needs of an ELF file: single symbols, and the global offset table.
+//! What linking makes of an ELF file: single symbols, pointers, and the global offset table.
 
 use object::{File, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
-use super::Binary;
+use super::{Binary, SymbolSource};
 use crate::base::Name;
 
 /// What an entry of the global offset table holds once the program runs.
@@ -16,6 +16,56 @@ impl Binary {
     pub(crate) fn symbol_value(&self, name: &[u8]) -> Option<u64> {
         let file = File::parse(self.data()).ok()?;
         Some(file.symbol_by_name_bytes(name)?.address())
+    }
+
+    /// The address of a symbol that the file exports. It is quick for files that lack it.
+    pub(crate) fn exported(&self, name: &str) -> Option<u64> {
+        let names = self.section(".dynstr")?.data;
+        memchr::memmem::find(names, name.as_bytes())?;
+        let mut found = None;
+        self.for_each_symbol(SymbolSource::Dynamic, |symbol| {
+            if self.name_at(symbol.name) == name.as_bytes() {
+                found = Some(symbol.address);
+            }
+        });
+        found
+    }
+
+    /// The word that a 64-bit file stores at an address.
+    pub(crate) fn word_at(&self, address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.bytes_at(address)?.first_chunk()?))
+    }
+
+    /// The address and the addend of each relocation that has no symbol.
+    fn relative_pointers(&self) -> impl Iterator<Item = (u64, u64)> {
+        let sections = [".rela.dyn", ".rela"]
+            .into_iter()
+            .filter_map(|it| self.section(it));
+        let entries = sections.flat_map(|it| it.data.as_chunks::<8>().0.as_chunks().0);
+        (entries.map(|entry: &[[u8; 8]; 3]| entry.map(u64::from_le_bytes)))
+            .filter_map(|[address, info, addend]| (info >> 32 == 0).then_some((address, addend)))
+    }
+
+    /// The pointer at an address. Some linkers leave it to a relocation.
+    pub(super) fn pointer_at(&self, address: u64) -> Option<u64> {
+        let relocated = || Some(self.relative_pointers().find(|it| it.0 == address)?.1);
+        (self.word_at(address).filter(|&word| word != 0)).or_else(relocated)
+    }
+
+    /// The addresses of the pointers to `target` that lie outside the code.
+    pub(super) fn pointers_to(&self, target: u64) -> impl Iterator<Item = u64> {
+        // Writable data comes last, and is small.
+        let loads = Vec::from_iter(self.loads().filter(|load| !load.executable));
+        let stored = loads.into_iter().rev().flat_map(move |load| {
+            let words = self.segment_bytes(load).unwrap_or_default().as_chunks().0;
+            let found = words
+                .iter()
+                .zip(0u64..)
+                .filter(move |it| *it.0 == target.to_le_bytes());
+            found.map(|(_, index)| load.address.wrapping_add(8 * index))
+        });
+        let relocated = self.relative_pointers().filter(move |it| it.1 == target);
+        stored.chain(relocated.map(|(address, _)| address))
     }
 
     /// The code of the only function of this name. It serves a kernel module, which has no segments.

@@ -45,7 +45,7 @@ pub struct SymbolArgs {
     #[arg(long, overrides_with = "demangle")]
     no_demangle: bool,
 
-    /// Demangle Rust and C++ names (the default)
+    /// Demangle Rust, C++, OCaml and D names (the default)
     #[arg(long)]
     demangle: bool,
 
@@ -56,6 +56,10 @@ pub struct SymbolArgs {
     /// Show inlined functions in stacks (the default)
     #[arg(long)]
     inline: bool,
+
+    /// Keep the interpreter's own C functions between Python's frames
+    #[arg(long)]
+    show_interpreter: bool,
 }
 
 // Lists of names are separated by commas; `file://PATH` stands for the lines of a file.
@@ -142,6 +146,7 @@ impl SymbolArgs {
         Ok(ReaderOptions {
             store,
             keep_mangled: self.no_demangle,
+            show_interpreter: self.show_interpreter,
         })
     }
 }

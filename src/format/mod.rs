@@ -19,6 +19,7 @@ mod header;
 mod note;
 #[doc(hidden)]
 mod record;
+mod runtime_stack;
 mod sample;
 mod sample_run;
 #[doc(hidden)]
@@ -35,6 +36,7 @@ pub(crate) use extent::Extent;
 pub use frame::{RawRecord, record_kind};
 pub use header::HeaderError;
 pub(crate) use record::is_jitdump;
+pub use runtime_stack::{RuntimeStack, StackPart};
 pub use sample::{ReadValue, ReadValues, Registers, Sample, SampleId};
 pub(crate) use sample_run::SampleRun;
 

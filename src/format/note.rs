@@ -5,7 +5,7 @@ use super::bytes::{Endian, Malformed, Reader, Writer, until_nul};
 use super::event_table::EventTable;
 use super::frame::{RawRecord, record_kind};
 use super::sample::Sample;
-use crate::base::{BuildId, Identity, Name};
+use crate::base::{BuildId, Identity, Name, Runtime, RuntimeFrame, RuntimeLocation};
 
 const MAGIC: &[u8] = b"reperf\0\0";
 /// The size of the EVENT_TYPE body, below which a reader may refuse it.
@@ -61,6 +61,15 @@ pub enum Note {
     ThreadState(ThreadState),
     /// Why the recording has few samples or none, as the recorder told its user.
     FewSamples {
+        why: Name,
+    },
+    /// What the samples from here on mean by a [`StackPart::Location`](super::StackPart).
+    RuntimeLocation {
+        number: u32,
+        location: RuntimeLocation,
+    },
+    /// What could not be read of a runtime and why, as the recorder told its user.
+    UnreadRuntime {
         why: Name,
     },
 }
@@ -230,8 +239,47 @@ impl Note {
             21 => Self::FewSamples {
                 why: until_nul(r.rest()).into(),
             },
+            22 => return Self::decode_location(r),
+            23 => Self::UnreadRuntime {
+                why: until_nul(r.rest()).into(),
+            },
             _ => return Ok(None),
         }))
+    }
+
+    fn decode_location(r: &mut Reader) -> Result<Option<Self>, Malformed> {
+        let (number, runtime, count) = (r.u32()?, r.u32()?, r.u32()?);
+        let runtime = match (runtime, count) {
+            (_, 0) => return Err(Malformed),
+            (0, _) => Runtime::Python,
+            (1, _) => Runtime::Java,
+            _ => return Ok(None),
+        };
+        let text = |r: &mut Reader| r.u16().and_then(|len| r.take(len.into())).map(Name::from);
+        let object = text(r)?;
+        let frames = (0..count).map(|_| {
+            Ok(RuntimeFrame {
+                first_line: r.u32()?,
+                line: r.u32()?,
+                name: text(r)?,
+                file: text(r)?,
+            })
+        });
+        let location = RuntimeLocation {
+            runtime,
+            object,
+            frames: frames.collect::<Result<_, _>>()?,
+        };
+        Ok(Some(Self::RuntimeLocation { number, location }))
+    }
+
+    /// Whether a location's note fits in a record.
+    pub fn has_room_for(location: &RuntimeLocation) -> bool {
+        let frames = location
+            .frames
+            .iter()
+            .map(|it| 12 + it.name.len() + it.file.len());
+        location.object.len() + frames.sum::<usize>() <= Self::MAX_JIT_BYTES
     }
 
     pub(super) fn encode<'w, 'b>(&self, w: &'w mut Writer<'b>) -> &'w mut Writer<'b> {
@@ -278,6 +326,17 @@ impl Note {
                 .u32(state.sample.len() as u32)
                 .bytes(&state.sample),
             Self::FewSamples { why } => w.u32(21).u32(0).padded_string(why, 1),
+            Self::RuntimeLocation { number, location } => {
+                let text = |w: &mut Writer, text: &Name| _ = w.u16(text.len() as u16).bytes(text);
+                w.u32(22).u32(0).u32(*number).u32(location.runtime as u32);
+                text(w.u32(location.frames.len() as u32), &location.object);
+                for frame in &location.frames {
+                    text(w.u32(frame.first_line).u32(frame.line), &frame.name);
+                    text(w, &frame.file);
+                }
+                &mut *w
+            }
+            Self::UnreadRuntime { why } => w.u32(23).u32(0).padded_string(why, 1),
             Self::Stopped { time } => w.u32(6).u32(0).u64(*time),
             Self::Hashed { provisional, hash } => w
                 .u32(7)

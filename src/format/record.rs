@@ -416,7 +416,10 @@ impl<'a> Mmap<'a> {
 
     pub fn holds_generated_code(&self) -> bool {
         let may_execute = |extension: MmapExtension| extension.prot & libc::PROT_EXEC as u32 != 0;
-        self.extended.map_or(!self.data, may_execute) && self.is_anonymous()
+        // A JIT that never has code both writable and executable maps one memfd twice.
+        let is_shared_memfd =
+            || self.is_shared() && self.path.starts_with(b"/memfd:") && self.identity().is_none();
+        self.extended.map_or(!self.data, may_execute) && (self.is_anonymous() || is_shared_memfd())
     }
 
     pub fn is_shared(&self) -> bool {

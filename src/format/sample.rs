@@ -4,6 +4,7 @@ use super::attr::{Attr, Flag, branch_bit, read_bit, sample_bit as bit};
 use super::branch::BranchStack;
 use super::bytes::{Malformed, Reader, Words, Writer};
 use super::frame::{RawRecord, TooLarge, record_kind, write_record};
+use super::runtime_stack::RuntimeStack;
 use crate::base::CpuMode;
 
 /// The fields that say who, when and where. An absent pid, tid or CPU is [`SampleId::UNKNOWN`].
@@ -69,6 +70,8 @@ pub struct Sample<'a> {
     pub code_page_size: u64,
     /// A snapshot of hardware trace.
     pub aux: &'a [u8],
+    /// The Python or Java frames that our recorder found.
+    pub runtime_stack: RuntimeStack<'a>,
 }
 
 /// The registers that a sample holds.
@@ -229,6 +232,7 @@ impl<'a> Sample<'a> {
         if attr.samples(Self::TAIL) {
             Self::default().decode_tail(r, attr)?;
         }
+        RuntimeStack::decode(r)?;
         Ok(raw.bytes.len() - r.rest().len())
     }
 
@@ -261,10 +265,10 @@ impl<'a> Sample<'a> {
             self.callchain = r.words(count)?;
         }
         if attr.samples(Self::TAIL) {
-            self.decode_tail(r, attr)
-        } else {
-            Ok(())
+            self.decode_tail(r, attr)?;
         }
+        self.runtime_stack = RuntimeStack::decode(r)?;
+        Ok(())
     }
 
     fn decode_tail(&mut self, r: &mut Reader<'a>, attr: &Attr) -> Result<(), Malformed> {
@@ -321,6 +325,7 @@ impl<'a> Sample<'a> {
                 w.u64(self.callchain.len() as u64).words(self.callchain);
             }
             self.encode_tail(attr, w);
+            self.runtime_stack.encode(w);
         })
     }
 

@@ -9,7 +9,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::function::address_text;
 use super::{Address, Function, FunctionId, FunctionKind, Location, LocationId};
 use super::{MissingFile, SourceLine};
-use crate::base::{BuildId, Interner, Name, ObjectId, ObjectKey, escape, handle};
+use crate::base::{
+    BuildId, Interner, Name, ObjectId, ObjectKey, ObjectKind, Runtime, escape, handle,
+};
 
 handle! {
     /// A [`Frame`]. The numbering must never order any output.
@@ -135,6 +137,14 @@ impl FrameTable {
     /// The real function at a location.
     pub fn function_at(&self, id: LocationId) -> &Function {
         self.function(self.frame(self.outer_frame(id)).function)
+    }
+
+    /// The runtime that named a function, if one did.
+    pub fn runtime_of(&self, function: &Function) -> Option<Runtime> {
+        match self.objects[function.dso.index()].key.kind {
+            ObjectKind::Runtime(runtime) => Some(runtime),
+            _ => None,
+        }
     }
 
     /// The frame that an id stands for.

@@ -19,7 +19,7 @@ pub enum FunctionKind {
     Inlined,
     /// Stripped code with known bounds.
     Nameless,
-    /// A single address about which nothing is known.
+    /// A single address about which nothing is known, or all such addresses of one JIT.
     Address,
     /// Stands for the missing callers of a cut stack, or for a stack that is unknown.
     Cut,
@@ -78,6 +78,16 @@ impl Function {
             name: None,
             signature: None,
         }
+    }
+
+    /// Stands for all of a JIT's code that has no name, since its addresses say nothing.
+    pub(crate) fn unnamed_code(dso: DsoId) -> Self {
+        Self::named(
+            dso,
+            FunctionKind::Address,
+            CpuMode::User,
+            "[unnamed code]".into(),
+        )
     }
 
     pub(crate) fn of_marker(dso: DsoId, marker: Marker) -> Self {

@@ -16,7 +16,7 @@ pub enum Location {
     Native(Address),
     /// An address in generated code, and which of the functions that a JIT put there is meant.
     Jit(Address, u32),
-    /// Code that is known by its frames alone, as in a pprof file. It cannot be disassembled.
+    /// Code that is known by its frames alone, as Python's is, or a pprof file's. It cannot be disassembled.
     Named(Address),
     /// No code.
     Marker(Marker),

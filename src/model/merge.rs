@@ -330,7 +330,8 @@ impl Copier<'_> {
                         (Matching::Symbol, Some(identity), _) => {
                             ObjectMatch::Contents(identity, None)
                         }
-                        (Matching::Symbol, ..) | (_, _, ObjectKind::Unknown) => {
+                        (Matching::Symbol, ..)
+                        | (_, _, ObjectKind::Unknown | ObjectKind::Runtime(_)) => {
                             ObjectMatch::Name(key.path.clone())
                         }
                         (_, Some(identity), _) => {

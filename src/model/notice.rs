@@ -46,7 +46,7 @@ pub enum Notice {
     NoEventIds { file: String },
     /// There is nothing to show.
     NoSamples { file: String, why: NoSamples },
-    /// What our recorder wrote into the file on why there are few samples.
+    /// What our recorder wrote into the file: why there are few samples, or a runtime lacks frames.
     FromRecorder(Name),
     /// Cgroups were asked for, and not recorded.
     NoCgroups { file: String },

@@ -50,6 +50,8 @@ impl Reader {
             .walked_objects()
             .into_iter()
             .map(|id| self.key(id).clone());
-        Ok(keys.filter(|key| key.kind != ObjectKind::Unknown).collect())
+        Ok(keys
+            .filter(|key| !matches!(key.kind, ObjectKind::Unknown | ObjectKind::Runtime(_)))
+            .collect())
     }
 }

@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use rayon::slice::ParallelSliceMut;
 
-use crate::base::{CpuMode, ObjectId, parallel};
+use crate::base::{CpuMode, ObjectId, ObjectKind, RuntimeLocation, parallel};
 use crate::model::{
     FrameTable, Function, FunctionId, FunctionKind, Location, LocationId, SourceLine,
 };
@@ -48,6 +48,41 @@ pub fn name_locations(
         let answer = resolver.resolve(key, &distinct, detail);
         take_answer(&mut code.lock(), *object, &places, answer);
     });
+}
+
+/// Gives a location the frames that the recording has for it. They keep their lines at any
+/// `detail`, since nothing else has them.
+pub fn name_runtime_location(
+    code: &mut FrameTable,
+    id: LocationId,
+    named: &RuntimeLocation,
+    detail: Detail,
+) {
+    let dso = code.object(code.address(id).object).dso;
+    let mut frames = Vec::new();
+    for (index, frame) in named.frames.iter().enumerate() {
+        let mut function = Function::named(
+            dso,
+            FunctionKind::Inlined,
+            CpuMode::User,
+            frame.name.clone(),
+        );
+        if index + 1 == named.frames.len() {
+            // Files share base names, and one file may have several functions of one name.
+            function.start =
+                u64::from(crc32fast::hash(&frame.file)) << 32 | u64::from(frame.first_line);
+            function.kind = FunctionKind::Named;
+        }
+        let source = (frame.line != 0 && !frame.file.is_empty()).then(|| SourceLine {
+            file: code.intern_file(&frame.file),
+            line: frame.line,
+        });
+        frames.push((code.intern_function(function), source));
+    }
+    if let ([(_, source), .., (outer, _)], false) = (&frames[..], detail.inline) {
+        frames = vec![(*outer, *source)];
+    }
+    code.set_frames(id, frames);
 }
 
 /// `places` are sorted, and `answer` is for the distinct ones.
@@ -105,6 +140,9 @@ fn name_by_address(code: &mut FrameTable, id: LocationId) {
     let dso = code.object(at.object).dso;
     let function = match location {
         Location::Marker(marker) => Function::of_marker(dso, marker),
+        _ if matches!(code.object(at.object).key.kind, ObjectKind::Jit(_)) => {
+            Function::unnamed_code(dso)
+        }
         _ => Function::at_address(dso, at.mode, at.offset),
     };
     // Walks of frame pointers give very many unmapped addresses. Each is one location, so its

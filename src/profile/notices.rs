@@ -30,6 +30,13 @@ impl Profile {
             notices.push(Notice::NoSamples { file: file(), why });
         }
         notices.extend(tally.few_samples.clone().map(Notice::FromRecorder));
+        notices.extend(
+            tally
+                .unread_runtimes
+                .iter()
+                .cloned()
+                .map(Notice::FromRecorder),
+        );
         let has_cgroups = (recording.events.iter()).any(|it| it.attr.samples(sample_bit::CGROUP));
         if self.label_index(Dimension::Cgroup).is_some() && !has_cgroups {
             notices.push(Notice::NoCgroups { file: file() });

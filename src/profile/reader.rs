@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 
 use super::granularity::SpanLocations;
 use super::locations::Locations;
-use super::naming::name_locations;
+use super::naming::{name_locations, name_runtime_location};
 use crate::base::{Name, ObjectId, ObjectKey, ObjectKind};
 use crate::binary::{Store, StoreOptions};
 use crate::format::tracing::{EventFormat, TracingData};
 use crate::format::{Attr, event_kind};
-use crate::model::{Address, FrameTable, LocationId, Notice, Object, Profile, Source};
+use crate::model::{Address, FrameTable, Location, LocationId, Notice, Object, Profile, Source};
 use crate::session::{self, Moment, Recording, Session, Window};
 use crate::symbols::{Detail, JitNames, Place, Resolver};
 use crate::unwind::UnwindTable;
@@ -24,6 +24,8 @@ pub struct ReaderOptions {
     pub store: StoreOptions,
     /// Show names as the linker sees them.
     pub keep_mangled: bool,
+    /// Keep an interpreter's own native frames between those of the code that it runs.
+    pub show_interpreter: bool,
 }
 
 /// An open recording, and the binaries that it names.
@@ -35,6 +37,7 @@ pub struct ReaderOptions {
 pub struct Reader {
     session: Session,
     pub(super) resolver: Arc<Resolver>,
+    pub(super) shows_interpreter: bool,
     tracing: OnceLock<Option<TracingData>>,
     /// The symbol and offset of each kernel address that a tracepoint has shown.
     kernel_symbols: RwLock<FxHashMap<u64, Option<(Name, u64)>>>,
@@ -63,6 +66,7 @@ impl Reader {
                 !options.keep_mangled,
             )),
             session,
+            shows_interpreter: options.show_interpreter,
             kernel_symbols: RwLock::default(),
             tracing: OnceLock::new(),
             lazy: Vec::new(),
@@ -203,9 +207,24 @@ impl Reader {
         let named = self.code.frames().is_empty().then_some(0);
         let first = named.unwrap_or(self.code.location_count()) as u32;
         self.locations.move_new_to(&mut self.code);
-        let new = (first..self.code.location_count() as u32).map(LocationId);
+        let mut new = Vec::from_iter((first..self.code.location_count() as u32).map(LocationId));
+        new.retain(|&id| {
+            let Location::Named(at) = self.code.location(id) else {
+                return true;
+            };
+            let known = self.session.timeline().runtime_location(at.offset as u32);
+            let name = |(_, it): &(_, _)| {
+                name_runtime_location(&mut self.code, id, it, detail.unwrap_or_default())
+            };
+            known.map(name).is_none()
+        });
         let resolver = detail.map(|_| &*self.resolver);
-        name_locations(&mut self.code, new, resolver, detail.unwrap_or_default());
+        name_locations(
+            &mut self.code,
+            new.into_iter(),
+            resolver,
+            detail.unwrap_or_default(),
+        );
     }
 
     /// The objects that hold the locations walked so far, in the order in which they were mapped.

@@ -34,7 +34,7 @@ pub(crate) use jit_images::map_path;
 pub use moment::Moment;
 pub use objects::Objects;
 pub use recording::{Damage, DamageKind, Recording, Tally};
-pub(crate) use timeline::Change;
+pub(crate) use timeline::{Change, VirtualMachine};
 pub use timeline::{Timeline, View};
 
 use crate::base::Name;

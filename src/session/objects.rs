@@ -86,7 +86,7 @@ impl Objects {
                 **image = self.jit.describe((image.pid, image.started));
                 None
             }
-            ObjectKind::Unknown | ObjectKind::Generated { .. } => None,
+            ObjectKind::Unknown | ObjectKind::Generated { .. } | ObjectKind::Runtime(_) => None,
             // The table goes by path, so it cannot say which of two files there it means.
             _ if self.inodes.get(&key.path) == Some(&None) => None,
             _ => self.listed.get(&key.path).copied().flatten(),

@@ -61,6 +61,8 @@ pub struct Tally {
     pub stops: Vec<u64>,
     /// What our recorder said of why there are few samples or none.
     pub few_samples: Option<Name>,
+    /// What it said of runtimes that it could not read.
+    pub unread_runtimes: Vec<Name>,
     /// The header lists a table of build-ids that could not be read.
     pub lost_build_ids: bool,
     /// The first damage found.

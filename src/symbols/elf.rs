@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::answers::{Answers, Function};
+use super::answers::{Answers, Function, Source};
 use super::dwarf::{Chain, DebugInfo};
 use super::frame_bounds::FrameBounds;
 use super::plt::Plt;
@@ -10,7 +10,7 @@ use super::spans::{Cuts, Spans};
 use super::table::{Found, SymbolTable};
 use super::{Detail, Place, Signature, SymbolKind};
 use crate::base::{ObjectKey, ObjectKind};
-use crate::binary::{Binary, Store};
+use crate::binary::{Binary, GoFunction, Store};
 
 /// How the offsets of places become the file's addresses.
 #[derive(Clone, Copy, Debug)]
@@ -113,7 +113,10 @@ impl ElfNames {
         key: &ObjectKey,
         detail: Detail,
     ) -> Option<Spans> {
-        if self.debug_info(store, key, detail).is_some() {
+        let needs_go_table = self.stripped || detail != Detail::default();
+        if self.debug_info(store, key, detail).is_some()
+            || needs_go_table && self.binary.go_functions().is_some()
+        {
             return None;
         }
         let cut = || {
@@ -140,18 +143,25 @@ impl ElfNames {
         places: &[Place],
         addresses: &[Option<u64>],
         chains: &'a [Chain],
+        detail: Detail,
     ) -> Answers<'a> {
-        let mut answers = Answers::default();
+        let (mut answers, go) = (Answers::default(), self.binary.go_functions());
         let mut last = None;
         for (index, (place, &address)) in places.iter().zip(addresses).enumerate() {
+            let in_go = || go?.find(address?);
             let function = address.and_then(|address| {
-                let mut function = self.function_at(address, &mut last)?;
+                let mut function = match self.stripped.then(in_go).flatten() {
+                    Some(it) => Function::named(it.name, it.start, it.size),
+                    None => self.function_at(address, &mut last)?,
+                };
                 function.start = place.offset.wrapping_sub(address - function.start);
                 Some(function)
             });
             let chain = chains.get(index).and_then(|chain| chain.links.split_last());
             let (Some(mut function), Some((outer, inlined))) = (function.clone(), chain) else {
-                answers.end_place(function, None);
+                let in_go = function.as_ref().and_then(|_| in_go()).zip(address);
+                let source = in_go.and_then(|(it, at)| add_go_frames(it, at, detail, &mut answers));
+                answers.end_place(function, source);
                 continue;
             };
             for link in inlined {
@@ -223,4 +233,20 @@ impl ElfNames {
         };
         why.to_owned()
     }
+}
+
+/// Adds the frames that Go inlined at `address`, and returns the line of the real function.
+fn add_go_frames<'a>(
+    function: GoFunction<'a>,
+    mut address: u64,
+    detail: Detail,
+    answers: &mut Answers<'a>,
+) -> Source<'a> {
+    let line = |address| detail.lines.then(|| function.line(address))?;
+    let inlined = detail.inline.then(|| function.inlined(address));
+    for (name, call) in inlined.flatten().unwrap_or_default() {
+        answers.add_frame(Function::inlined(name), line(address));
+        address = call;
+    }
+    line(address)
 }

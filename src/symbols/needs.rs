@@ -19,7 +19,7 @@ pub fn needed_files(store: &Store, key: &ObjectKey) -> Result<Vec<CacheFile>, Un
         ObjectKind::Kernel { .. } => needs.add_kernel_side(store.kallsyms(key)),
         ObjectKind::Module { .. } => needs.add_kernel_side(store.module_kallsyms(key)),
         ObjectKind::Jit(image) => needs.add_jit(image),
-        ObjectKind::Generated { .. } | ObjectKind::Unknown => Ok(()),
+        ObjectKind::Generated { .. } | ObjectKind::Runtime(_) | ObjectKind::Unknown => Ok(()),
     };
     match needs.files.is_empty() {
         true => outcome.map(|()| Vec::new()),

@@ -97,7 +97,7 @@ impl Plt {
         let (step, slot_of): (_, fn(u64, &[u8]) -> _) = match binary.arch() {
             Arch::X86_64 => (8, x86_slot),
             Arch::Aarch64 => (4, aarch64_slot),
-            Arch::Other => return Vec::new(),
+            Arch::X86 | Arch::Other => return Vec::new(),
         };
         let targets = binary.slot_targets();
         let mut stubs = Vec::new();

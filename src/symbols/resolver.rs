@@ -82,7 +82,7 @@ impl Resolver {
             Ok(Names::Elf(names, layout)) => {
                 let addresses = names.addresses(places, layout);
                 let chains = names.chains(store, key, &addresses, detail);
-                let answers = names.answer(places, &addresses, &chains);
+                let answers = names.answer(places, &addresses, &chains, detail);
                 let mut resolved =
                     answers.finish(demangle, Some(&names), || names.why_unnamed(key));
                 let missing = chains.iter().map(|chain| chain.missing.clone()).enumerate();
@@ -133,6 +133,7 @@ impl Resolver {
             }
             &ObjectKind::Generated { start, len } => Ok(Names::Generated { start, len }),
             ObjectKind::Jit(image) => Ok(Names::Jit(image.clone())),
+            ObjectKind::Runtime(_) => Err("only its recording has its names".to_owned()),
             ObjectKind::Unknown => Err("no known code was mapped there; if these are callers, \
                 record with --call-graph dwarf or build with frame pointers"
                 .to_owned()),

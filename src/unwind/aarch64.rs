@@ -11,6 +11,7 @@ pub(super) const MACHINE: Machine = Machine {
     fp: 29,
     pc: 32,
     link: Some(30),
+    word: 8,
     perf_numbers: &[
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
         25, 26, 27, 28, 29, 30, 31, 32,

@@ -58,6 +58,16 @@ impl Index {
     }
 }
 
+/// Whether `fde` adds nothing to the rule that all functions start with.
+pub(super) fn is_blank<'a>(
+    section: &impl UnwindSection<Bytes<'a>>,
+    bases: &BaseAddresses,
+    fde: &Fde<'a>,
+) -> bool {
+    let first = fde.instructions(section, bases).next();
+    matches!(first, Ok(None | Some(gimli::CallFrameInstruction::Nop)))
+}
+
 /// The rule that `fde` gives for `address`, if it can be understood.
 pub(super) fn rule<'a>(
     machine: &Machine,

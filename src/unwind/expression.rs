@@ -28,7 +28,7 @@ pub(super) struct Inputs<'a> {
 impl Inputs<'_> {
     pub fn evaluate(&self, code: &[u8], cfa: Option<u64>) -> Result<u64, StopReason> {
         let encoding = Encoding {
-            address_size: 8,
+            address_size: self.machine.word as u8,
             format: Format::Dwarf32,
             version: 4,
         };

@@ -1,8 +1,9 @@
 //! What differs between instruction sets, and the registers of one sample.
 
 use super::table::Idioms;
-use super::{Snapshot, aarch64, x86_64};
+use super::{Snapshot, aarch64, x86, x86_64};
 use crate::base::Arch;
+use crate::format;
 
 /// A DWARF register number.
 pub(super) type Register = u8;
@@ -15,6 +16,8 @@ pub(super) struct Machine {
     pub pc: Register,
     /// Where a call leaves its return address, if not on the stack.
     pub link: Option<Register>,
+    /// The bytes in an address.
+    pub word: u64,
     /// perf's number for each DWARF register.
     pub perf_numbers: &'static [u8],
     /// The widths that an address may have below its authentication code, likeliest first.
@@ -26,8 +29,18 @@ impl Machine {
     pub fn of(arch: Arch) -> Option<&'static Self> {
         match arch {
             Arch::X86_64 => Some(&x86_64::MACHINE),
+            Arch::X86 => Some(&x86::MACHINE),
             Arch::Aarch64 => Some(&aarch64::MACHINE),
             Arch::Other => None,
+        }
+    }
+
+    /// That of the sampled thread, which may be narrower than the kernel's.
+    pub fn of_thread(snapshot: &Snapshot) -> Option<&'static Self> {
+        match (snapshot.arch, snapshot.abi) {
+            (arch, format::Registers::ABI_64) => Self::of(arch),
+            (Arch::X86_64, format::Registers::ABI_32) => Self::of(Arch::X86),
+            _ => None,
         }
     }
 

@@ -12,19 +12,23 @@ mod extent;
 mod generated;
 mod go;
 mod machine;
+mod managed;
 mod rule;
 mod stack;
 mod table;
 mod unwinder;
 mod walk;
+mod x86;
 mod x86_64;
 
 use crate::base::{Arch, CpuMode, JitImage, ObjectKey, ObjectKind};
 use crate::format::{Attr, Callchain, Sample, Words, event_kind};
 
+pub use derive::{Exit, Flow, Landmark, Source};
 pub use extent::Extent;
 pub use generated::ProcessMemory;
 pub use machine::{pointers_mask, sample_mask};
+pub use managed::{FrameState, ManagedCode};
 pub use stack::{PAGE, Pages};
 pub use table::UnwindTable;
 pub use unwinder::Unwinder;
@@ -39,7 +43,7 @@ pub struct Snapshot<'a> {
     pub pid: u32,
     pub tid: u32,
     pub time: u64,
-    /// `PERF_SAMPLE_REGS_ABI_*`. Only 64-bit code is unwound.
+    /// `PERF_SAMPLE_REGS_ABI_*`.
     pub abi: u64,
     /// The attr's `sample_regs_user`.
     pub mask: u64,
@@ -49,10 +53,19 @@ pub struct Snapshot<'a> {
     pub stack: &'a [u8],
     /// More of the stack, captured at the same instant.
     pub pages: Pages<'a>,
+    /// In a Go program that runs on a system stack, the goroutine that it works for.
+    pub goroutine: Option<Goroutine>,
     /// What follows the user marker in the kernel's own callchain. May be empty.
     pub kernel_chain: Words<'a>,
     /// The instruction pointer is from some time before the stack, and perhaps the other registers.
     pub has_skid: bool,
+}
+
+/// Where a goroutine left its own stack, as its descriptor says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Goroutine {
+    pub sp: u64,
+    pub pc: u64,
 }
 
 impl<'a> Snapshot<'a> {
@@ -69,6 +82,7 @@ impl<'a> Snapshot<'a> {
             registers: sample.user_registers.values,
             stack: sample.user_stack,
             pages: Pages::default(),
+            goroutine: None,
             kernel_chain: user.map(|run| run.addresses).unwrap_or_default(),
             has_skid: arch == Arch::X86_64 && is_precise(attr, sample),
         }

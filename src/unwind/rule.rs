@@ -1,5 +1,6 @@
 //! How to get from a frame to its caller.
 
+use super::derive::Exit;
 use super::machine::{Machine, Register};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +17,8 @@ pub(super) enum Rule {
     },
     /// Code without tables, whose instructions show where its caller is.
     Derived(Derived),
+    /// Such code, at a place where another register than the stack or frame pointer leads there.
+    Indirect(Exit),
     /// Such code, at a place where it holds its return address in a scratch register.
     InRegister,
     /// Other code without tables. `frameless` says that it may not have touched the stack yet, and
@@ -27,11 +30,21 @@ pub(super) enum Rule {
     /// Code that changes stacks. With `has_record`, its frame pointer leads back to the old one.
     StackSwitch {
         has_record: bool,
+        resumption: Option<Resumption>,
     },
     /// No call returns here. With `starts_function`, a function's address stands for a caller.
     NotAReturn {
         starts_function: bool,
     },
+}
+
+/// Where the saved state of a [`Goroutine`](super::Goroutine) is, once it has changed stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Resumption {
+    /// In the caller of the function that changed them.
+    InCaller,
+    /// In that function, with its return address on top of the stack.
+    AtReturn,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -26,6 +26,8 @@ pub(super) struct Stack<'a> {
     start: u64,
     copy: &'a [u8],
     pages: Pages<'a>,
+    /// Words have four bytes.
+    is_narrow: bool,
     /// The page that was read last. A walk goes up, so the next is at or just after it.
     last_page: Cell<usize>,
     /// The last address that was asked for in vain.
@@ -33,8 +35,9 @@ pub(super) struct Stack<'a> {
 }
 
 impl<'a> Stack<'a> {
-    pub fn new(start: u64, copy: &'a [u8], pages: Pages<'a>) -> Self {
+    pub fn new(start: u64, copy: &'a [u8], pages: Pages<'a>, word: u64) -> Self {
         Self {
+            is_narrow: word == 4,
             start,
             copy,
             pages,
@@ -53,14 +56,22 @@ impl<'a> Stack<'a> {
 
     #[inline]
     pub fn word(&self, address: u64) -> Option<u64> {
-        let at = usize::try_from(address.wrapping_sub(self.start)).ok()?;
-        match self.copy.get(at..).and_then(<[u8]>::first_chunk) {
-            Some(word) => Some(u64::from_le_bytes(*word)),
-            None => self.word_in_pages(address),
+        match self.is_narrow {
+            true => self.bytes(address).map(|it| u32::from_le_bytes(it).into()),
+            false => self.bytes(address).map(u64::from_le_bytes),
         }
     }
 
-    fn word_in_pages(&self, address: u64) -> Option<u64> {
+    #[inline]
+    fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let at = usize::try_from(address.wrapping_sub(self.start)).ok()?;
+        let copied = self.copy.get(at..).and_then(<[u8]>::first_chunk);
+        copied
+            .or_else(|| self.in_pages(address)?.first_chunk())
+            .copied()
+    }
+
+    fn in_pages(&self, address: u64) -> Option<&[u8]> {
         let (pages, within) = (self.pages.0, address as usize % PAGE);
         let start = (address - within as u64).to_ne_bytes();
         let mut indexes = (self.last_page.get()..pages.len()).chain(0..self.last_page.get());
@@ -69,7 +80,6 @@ impl<'a> Stack<'a> {
             return None;
         };
         self.last_page.set(index);
-        let word = pages[index][8 + within..].first_chunk()?;
-        Some(u64::from_le_bytes(*word))
+        Some(&pages[index][8 + within..])
     }
 }

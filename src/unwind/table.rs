@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use gimli::{BaseAddresses, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindSection, Vendor};
 
 use super::cfi::{self, Bytes, Context, Fde, Index};
-use super::derive::{self, Boundary, Instruction, MAX_INSTRUCTION_BYTES};
-use super::go::FunctionTable;
+use super::derive::{self, Boundary, Flow, Instruction, MAX_INSTRUCTION_BYTES};
+use super::go;
 use super::machine::Machine;
 use super::rule::Rule;
 use crate::base::Arch;
@@ -29,8 +29,6 @@ pub struct UnwindTable {
     /// Built only if the linker wrote no search table.
     eh_frame_index: OnceLock<Index>,
     is_python: OnceLock<bool>,
-    /// The name of the section that holds Go's function table.
-    go_section: OnceLock<Option<&'static str>>,
     find_debug_file: FindDebugFile,
     debug_frame: OnceLock<Option<(Arc<Binary>, Index)>>,
 }
@@ -99,10 +97,13 @@ impl UnwindTable {
             binary,
             eh_frame_index: OnceLock::new(),
             is_python: OnceLock::new(),
-            go_section: OnceLock::new(),
             find_debug_file: Box::new(find_debug_file),
             debug_frame: OnceLock::new(),
         }
+    }
+
+    pub fn binary(&self) -> &Arc<Binary> {
+        &self.binary
     }
 
     pub(super) fn id(&self) -> u64 {
@@ -128,7 +129,7 @@ impl UnwindTable {
             .binary
             .address_of(offset.checked_sub((!exact).into())?)?;
         // Go's runtime fakes calls from any instruction, to preempt and to panic.
-        if let Some(rule) = self.go_rule(address, exact) {
+        if let Some(rule) = go::rule(&self.binary, address, exact) {
             return Some(rule);
         }
         let described = self
@@ -164,7 +165,8 @@ impl UnwindTable {
             })
     }
 
-    fn derived_rule(&self, machine: &Machine, offset: u64, exact: bool) -> Option<Rule> {
+    /// The rule that the instructions prove, whatever the tables say.
+    pub(super) fn derived_rule(&self, machine: &Machine, offset: u64, exact: bool) -> Option<Rule> {
         let site = |offset| Some(self.site(offset, true)?.1);
         let fetch = &mut |offset| (machine.idioms.decode)(site(offset)?.from(0), offset);
         let boundary_at =
@@ -191,6 +193,29 @@ impl UnwindTable {
         Some(start..start.saturating_add(fde.len()))
     }
 
+    /// The file offsets of the function at `offset`, and of the parts that the compiler moved out
+    /// of it: code that it jumps to, and that begins with a frame already made.
+    pub fn parts_of_function(&self, offset: u64) -> Vec<std::ops::Range<u64>> {
+        let mut parts = Vec::from_iter(self.function_at(offset));
+        let (Some(main), Some((machine, _))) = (parts.first().cloned(), self.site(offset, true))
+        else {
+            return parts;
+        };
+        let (mut at, context) = (main.start, &mut Context::default());
+        while let Some((_, site)) = self.site(at, true).filter(|_| at < main.end)
+            && let Some(instruction) = (machine.idioms.decode)(site.from(0), at)
+        {
+            if let Flow::Branch(to) | Flow::Jump(to) = instruction.flow
+                && !parts.iter().any(|part| part.contains(&to))
+                && matches!(self.rule(to, true, context), Rule::Plain(it) if it.from_fp || it.cfa > 8)
+            {
+                parts.extend(self.function_at(to));
+            }
+            at += instruction.len as u64;
+        }
+        parts
+    }
+
     /// Whether the call that returns to `offset` names `callee` itself.
     pub(super) fn calls(&self, offset: u64, callee: u64) -> bool {
         self.direct_callee(offset)
@@ -209,9 +234,9 @@ impl UnwindTable {
     }
 
     pub(super) fn is_python(&self) -> bool {
-        *self
-            .is_python
-            .get_or_init(|| self.binary.has_section(".PyRuntime"))
+        *self.is_python.get_or_init(|| {
+            self.binary.has_section(".PyRuntime") && self.binary.address_size() == 8
+        })
     }
 
     fn direct_callee(&self, offset: u64) -> Option<(&'static Machine, u64)> {
@@ -223,8 +248,7 @@ impl UnwindTable {
     }
 
     fn site(&self, offset: u64, exact: bool) -> Option<(&'static Machine, Site<'_>)> {
-        let machine =
-            Machine::of(self.binary.arch()).filter(|_| self.binary.address_size() == 8)?;
+        let machine = Machine::of(self.binary.arch())?;
         let file = self.binary.data();
         let offset = usize::try_from(offset)
             .ok()
@@ -255,14 +279,6 @@ impl UnwindTable {
         runs_to(len) || runs_to(len + 1)
     }
 
-    fn go_rule(&self, address: u64, exact: bool) -> Option<Rule> {
-        let names = [".gopclntab", ".data.rel.ro.gopclntab"];
-        let find = || names.into_iter().find(|name| self.binary.has_section(name));
-        let section = self.binary.section((*self.go_section.get_or_init(find))?)?;
-        let text = self.binary.section(".text")?.address;
-        FunctionTable::parse(section.data, text)?.rule(self.binary.arch(), address, exact)
-    }
-
     fn eh_frame_rule(
         &self,
         machine: &Machine,
@@ -270,18 +286,24 @@ impl UnwindTable {
         context: &mut Context,
     ) -> Option<Rule> {
         let (section, bases, fde) = self.eh_frame_entry(address)?;
-        cfi::rule(machine, &section, &bases, &fde, address, context)
+        let fetch = &mut |at| (machine.idioms.decode)(self.binary.bytes_at(at)?, at);
+        // Assembly may begin and end an entry, and never describe the frame that it makes.
+        let is_wrong = cfi::is_blank(&section, &bases, &fde)
+            && derive::makes_frame(machine, fde.initial_address(), fetch);
+        let rule = cfi::rule(machine, &section, &bases, &fde, address, context);
+        rule.filter(|rule| !(is_wrong && matches!(rule, Rule::Plain(it) if it.cfa <= 8)))
     }
 
     fn eh_frame_entry(&self, address: u64) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses, Fde<'_>)> {
         let frames = self.binary.eh_frame()?;
         let mut section = EhFrame::new(frames.data, LittleEndian);
+        section.set_address_size(self.binary.address_size());
         section.set_vendor(self.vendor());
         let mut bases = BaseAddresses::default().set_eh_frame(frames.address);
         let header = self.binary.eh_frame_hdr().and_then(|header| {
             bases.eh_frame_hdr.section = Some(header.address);
             bases.eh_frame_hdr.data = Some(header.address);
-            parse_header(header, &bases)
+            parse_header(header, &bases, self.binary.address_size())
         });
         let fde = match header.as_ref().and_then(|header| header.table()) {
             Some(table) => table
@@ -320,6 +342,7 @@ impl UnwindTable {
 
     fn debug_frame_of<'a>(&self, file: &'a Binary) -> Option<DebugFrame<Bytes<'a>>> {
         let mut section = DebugFrame::new(file.section(".debug_frame")?.data, LittleEndian);
+        section.set_address_size(self.binary.address_size());
         section.set_vendor(self.vendor());
         Some(section)
     }
@@ -335,9 +358,10 @@ impl UnwindTable {
 fn parse_header<'a>(
     header: Section<'a>,
     bases: &BaseAddresses,
+    address_size: u8,
 ) -> Option<gimli::ParsedEhFrameHdr<Bytes<'a>>> {
     let parsed = EhFrameHdr::new(header.data, LittleEndian)
-        .parse(bases, 8)
+        .parse(bases, address_size)
         .ok()?;
     // gimli's search multiplies by the count without checking it.
     let count = parsed

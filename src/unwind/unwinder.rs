@@ -8,9 +8,8 @@ use super::machine::Machine;
 use super::rule::Rule;
 use super::table::UnwindTable;
 use super::walk::{Step, Walk};
-use super::{Code, Frame, MAX_FRAMES, Snapshot, cfi};
+use super::{Code, Frame, MAX_FRAMES, ManagedCode, Snapshot, cfi};
 use crate::base::{Interner, StopReason};
-use crate::format::Registers;
 
 /// The innermost frames, which change the most, are within this many cache lines.
 const TOP_LINES: usize = 8;
@@ -43,15 +42,25 @@ impl Unwinder {
         code_at: impl FnMut(u64) -> Code<'t>,
         frames: &mut Vec<Frame>,
     ) -> StopReason {
+        self.unwind_with(snapshot, code_at, None, frames)
+    }
+
+    /// The same for a process whose runtime may know the frames of its own code.
+    #[inline]
+    pub fn unwind_with<'t>(
+        &mut self,
+        snapshot: &Snapshot,
+        code_at: impl FnMut(u64) -> Code<'t>,
+        managed: Option<&mut dyn ManagedCode>,
+        frames: &mut Vec<Frame>,
+    ) -> StopReason {
         frames.clear();
         self.missed = None;
         if snapshot.registers.is_empty() {
             // A kernel thread has no user stack to cut.
             return StopReason::Complete;
         }
-        let Some(machine) =
-            Machine::of(snapshot.arch).filter(|_| snapshot.abi == Registers::ABI_64)
-        else {
+        let Some(machine) = Machine::of_thread(snapshot) else {
             frames.extend(first_frame(snapshot));
             return StopReason::Unsupported;
         };
@@ -63,7 +72,7 @@ impl Unwinder {
             return StopReason::Unsupported;
         };
         let reason;
-        (reason, self.missed) = walk.run();
+        (reason, self.missed) = walk.with(managed.map(|it| it as _)).run();
         frames.extend(self.steps.iter().take(MAX_FRAMES).map(|step| step.frame));
         if self.steps.len() > MAX_FRAMES {
             return StopReason::DepthLimit;
@@ -86,6 +95,11 @@ impl Unwinder {
     /// cut for lack of memory, the last part is a guess at where to look next time.
     pub fn extents(&self) -> Vec<Extent> {
         extent::of(&self.steps, self.missed)
+    }
+
+    /// The stack pointer in each frame of the last sample, where it is known.
+    pub fn stack_pointers(&self) -> impl Iterator<Item = Option<u64>> {
+        self.steps.iter().map(|step| step.sp)
     }
 
     /// Drops the cached rules, of which many may be for binaries that are long gone.
@@ -112,6 +126,8 @@ pub(super) struct RuleId(u32);
 #[derive(Default)]
 pub(super) struct Rules {
     by_address: FxHashMap<(u64, u64), RuleId>,
+    /// For where the tables have given an impossible caller.
+    derived: FxHashMap<(u64, u64, bool), Option<RuleId>>,
     distinct: Interner<Rule>,
     generated: Option<GeneratedCode>,
     context: Option<cfi::Context>,
@@ -134,6 +150,25 @@ impl Rules {
         let id = RuleId(self.distinct.insert_full(rule).0 as u32);
         self.by_address.insert(key, id);
         id
+    }
+
+    /// The rule that the instructions at `offset` prove, if there is one.
+    #[cold]
+    pub fn derived(
+        &mut self,
+        machine: &Machine,
+        table: &UnwindTable,
+        offset: u64,
+        exact: bool,
+    ) -> Option<RuleId> {
+        let derive = || {
+            let rule = table.derived_rule(machine, offset, exact)?;
+            Some(RuleId(self.distinct.insert_full(rule).0 as u32))
+        };
+        *self
+            .derived
+            .entry((table.id(), offset, exact))
+            .or_insert_with(derive)
     }
 
     #[inline]
@@ -160,6 +195,7 @@ impl Rules {
 
     fn clear(&mut self) {
         self.by_address.clear();
+        self.derived.clear();
         self.distinct.clear();
     }
 }

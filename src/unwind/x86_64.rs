@@ -13,6 +13,7 @@ pub(super) const MACHINE: Machine = Machine {
     fp: 6,
     pc: 16,
     link: None,
+    word: 8,
     perf_numbers: &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8],
     address_bits: &[64],
     idioms: Idioms {

@@ -77,7 +77,7 @@ impl fmt::Display for Page<'_> {
         )?;
         for line in &self.annotation.lines {
             match line.kind {
-                LineKind::Instruction { .. } => {
+                LineKind::Instruction { .. } | LineKind::Statement => {
                     writeln!(out, "{} :   {}", self.cost(line.weight), text(line))?
                 }
                 LineKind::Source { .. } => writeln!(out, "{:width$} : {}", "", text(line))?,
@@ -114,6 +114,7 @@ impl Page<'_> {
 pub fn text(line: &Line) -> String {
     match line.kind {
         LineKind::Instruction { address } => format!("{address:x}:   {}", line.text),
+        LineKind::Statement => line.text.clone(),
         LineKind::Source { depth } => format!("{:1$}{2}", "", 2 * depth.min(MAX_INDENT), line.text),
     }
 }

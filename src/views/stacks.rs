@@ -1,6 +1,6 @@
 //! The one event of a merged profile, as flame graphs and exports see it.
 
-use crate::base::{CpuMode, Interner, Name, ObjectKind};
+use crate::base::{CpuMode, Interner, Name, ObjectKind, Runtime};
 use crate::model::{
     Entry, EventProfile, FrameTable, FunctionId, FunctionKind, Label, Object, Profile,
 };
@@ -31,6 +31,8 @@ pub enum Kind {
     Inlined,
     Kernel,
     Jit,
+    Python,
+    Java,
     /// Says why a thread is not running.
     Wait,
     /// Stands for frames that are missing.
@@ -90,6 +92,8 @@ impl<'a> Stacks<'a> {
             (FunctionKind::Wait, _) => Kind::Wait,
             (FunctionKind::Inlined, _) => Kind::Inlined,
             (_, ObjectKind::Jit(_)) => Kind::Jit,
+            (_, ObjectKind::Runtime(Runtime::Python)) => Kind::Python,
+            (_, ObjectKind::Runtime(Runtime::Java)) => Kind::Java,
             _ if function.mode == CpuMode::Kernel => Kind::Kernel,
             _ => Kind::User,
         }
@@ -97,16 +101,20 @@ impl<'a> Stacks<'a> {
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::User,
         Self::Inlined,
         Self::Kernel,
         Self::Jit,
+        Self::Python,
+        Self::Java,
         Self::Wait,
         Self::Cut,
     ];
 
     pub fn name(self) -> &'static str {
-        ["user", "inlined", "kernel", "JIT", "waiting", "unknown"][self as usize]
+        [
+            "user", "inlined", "kernel", "JIT", "Python", "Java", "waiting", "unknown",
+        ][self as usize]
     }
 }

@@ -99,6 +99,7 @@ proptest! {
             data_page_size: word(bit::DATA_PAGE_SIZE, 16),
             code_page_size: word(bit::CODE_PAGE_SIZE, 17),
             aux: list(on(bit::AUX), count).as_bytes(),
+            runtime_stack: Default::default(),
         };
         let bytes = encoded(endian, |w| sample.encode(&attr, w).unwrap());
         prop_assert_eq!(Sample::decode(only_record(&bytes, endian), &attr), Ok(sample));

@@ -26,13 +26,14 @@ pub(super) enum Target {
 /// Covers all of `code`, with `(bad)` for what cannot be decoded. `None` for other architectures.
 pub(super) fn disassemble(arch: Arch, code: &[u8], start: u64) -> Option<Vec<Instruction>> {
     match arch {
-        Arch::X86_64 => Some(x86_64(code, start)),
+        Arch::X86_64 => Some(x86(64, code, start)),
+        Arch::X86 => Some(x86(32, code, start)),
         Arch::Aarch64 => Some(aarch64(code, start)),
         Arch::Other => None,
     }
 }
 
-fn x86_64(code: &[u8], start: u64) -> Vec<Instruction> {
+fn x86(bits: u32, code: &[u8], start: u64) -> Vec<Instruction> {
     let mut formatter = GasFormatter::new();
     let options = formatter.options_mut();
     options.set_first_operand_char_index(7);
@@ -45,7 +46,10 @@ fn x86_64(code: &[u8], start: u64) -> Vec<Instruction> {
         formatter.format(&decoded, &mut text);
         let target = if decoded.is_invalid() {
             None
-        } else if decoded.op0_kind() == OpKind::NearBranch64 {
+        } else if matches!(
+            decoded.op0_kind(),
+            OpKind::NearBranch32 | OpKind::NearBranch64
+        ) {
             // As objdump writes it.
             text = text.replacen(" 0x", " ", 1);
             Some(Target::Shown(decoded.near_branch_target()))
@@ -60,7 +64,7 @@ fn x86_64(code: &[u8], start: u64) -> Vec<Instruction> {
             target,
         }
     };
-    Decoder::with_ip(64, code, start, DecoderOptions::NONE)
+    Decoder::with_ip(bits, code, start, DecoderOptions::NONE)
         .into_iter()
         .map(describe)
         .collect()

@@ -32,7 +32,7 @@ pub enum NoCode {
     Absent,
     #[error("the function is larger than 16 MiB")]
     TooLarge,
-    #[error("only x86-64 and AArch64 code can be disassembled")]
+    #[error("only x86 and AArch64 code can be disassembled")]
     Architecture,
 }
 
@@ -119,7 +119,9 @@ impl Image {
                     linking: Linking::Loaded,
                 })
             }
-            ObjectKind::Generated { .. } | ObjectKind::Unknown => Err(NoCode::Generated),
+            ObjectKind::Generated { .. } | ObjectKind::Runtime(_) | ObjectKind::Unknown => {
+                Err(NoCode::Generated)
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod disassembly;
 mod image;
 mod listing;
 mod sources;
+mod statements;
 mod subject;
 
 use std::fmt::Write;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::base::{Name, ObjectId, ObjectKey, ObjectKind, escape};
-use crate::binary::{GotEntry, Memo};
+use crate::binary::{Binary, GotEntry, Memo};
 use crate::model::{FunctionKind, Notice, Profile, Weight};
 use crate::profile::Reader;
 use crate::symbols::{Detail, Place, Resolver, SymbolKind, demangle};
@@ -64,6 +65,8 @@ pub enum LineKind {
     Instruction {
         address: u64,
     },
+    /// A line of code that has no instructions to show, and so bears its cost itself.
+    Statement,
 }
 
 /// What finds the code of each of a profile's sources. A file in another format has none.
@@ -103,7 +106,9 @@ impl<'a> Annotator<'a> {
             self.key(subject),
         );
         let function = self.profile.code().function(subject.function);
-        if function.kind == FunctionKind::Address {
+        if let ObjectKind::Runtime(_) = key.kind {
+            return Ok(self.annotate_statements(subject));
+        } else if function.kind == FunctionKind::Address {
             return Err(match key.kind {
                 ObjectKind::Kernel { .. } => NoCode::Kernel,
                 ObjectKind::Jit { .. } => NoCode::Generated,
@@ -156,8 +161,12 @@ impl<'a> Annotator<'a> {
             files: &files,
             full_paths: self.options.full_paths,
         };
-        let mut notices =
-            self.stale_sources(resolver, key, &image, resolved.files.iter().zip(&files));
+        let mut notices = self.stale_sources(
+            resolver,
+            key,
+            image.binary.as_deref(),
+            resolved.files.iter().zip(&files),
+        );
         notices.extend(resolved.missing.first().map(|(_, file)| Notice::NoInlined {
             object: key.path.clone(),
             missing: file.clone(),
@@ -290,7 +299,7 @@ impl<'a> Annotator<'a> {
         &self,
         resolver: &Resolver,
         key: &ObjectKey,
-        image: &Image,
+        binary: Option<&Binary>,
         files: impl Iterator<Item = (&'f Name, &'f Option<Arc<SourceFile>>)>,
     ) -> Vec<Notice> {
         let store = resolver.store();
@@ -300,10 +309,7 @@ impl<'a> Annotator<'a> {
                 .ok()
         };
         // A cached copy dates from its first recording, so the original may give an earlier time.
-        let copy = image
-            .binary
-            .as_ref()
-            .and_then(|binary| modified(binary.path()?));
+        let copy = binary.and_then(|binary| modified(binary.path()?));
         let built = copy
             .into_iter()
             .chain(copy.and(modified(&store.rooted(key.path.as_path()))))

@@ -17,6 +17,8 @@ pub struct Subject {
     pub(super) epoch: u32,
     /// By offset in the object, ascending.
     pub(super) costs: Vec<(u64, Weight)>,
+    /// The same by location, in no order.
+    pub(super) locations: Vec<(LocationId, Weight)>,
 }
 
 impl Subject {
@@ -43,9 +45,11 @@ impl Subject {
                 weight: Weight::default(),
                 epoch,
                 costs: Vec::new(),
+                locations: Vec::new(),
             });
             subject.object = subject.object.min(location.object);
             subject.weight += weight;
+            subject.locations.push((id, weight));
             subject.costs.push((location.offset, weight));
         }
         let mut subjects: Vec<Self> = subjects.into_values().collect();

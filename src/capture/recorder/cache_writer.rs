@@ -161,8 +161,8 @@ fn copy(shared: &Shared, job: &CacheJob) -> Result<(), CacheError> {
         (ObjectKind::Module { .. }, _) => cache.add_module(&path.text(), identity.id()),
         (ObjectKind::Vdso, _) => shared
             .files
-            .vdso()
-            .map_or(Ok(()), |it| cache.add_vdso(&it.0)),
+            .vdso(identity)
+            .map_or(Ok(()), |it| cache.add_vdso(it.binary())),
         (_, Some(held)) => {
             cache.add_file(path.as_path(), identity, EntryKind::Elf, held.contents())
         }

@@ -11,7 +11,8 @@ use rustc_hash::FxHashSet;
 
 use super::batch::Batch;
 use super::command_lines::CommandLineReader;
-use super::files::MappedFile;
+use super::files::{HeldFile, MappedFile};
+use super::moved_text::{MovedText, Original};
 use super::shared::Shared;
 use super::{synthesize, threads};
 use crate::base::{CpuMode, Identity};
@@ -53,6 +54,7 @@ pub struct MmapWatcher {
     pruned_to: usize,
     /// Their mappings at the last look, if events do not report all: each with its inode.
     listed_maps: FxHashSet<(u32, std::ops::Range<u64>, u64)>,
+    moved_text: MovedText,
     has_missed_side_band: bool,
     next_description: Instant,
 }
@@ -65,6 +67,7 @@ impl MmapWatcher {
             processes: FxHashSet::default(),
             pruned_to: 0,
             listed_maps: FxHashSet::default(),
+            moved_text: MovedText::default(),
             has_missed_side_band: false,
             next_description: Instant::now(),
         }
@@ -114,6 +117,7 @@ impl MmapWatcher {
     fn prune(&mut self) {
         self.processes.retain(|&pid| !synthesize::is_gone(pid));
         self.pruned_to = self.processes.len();
+        self.moved_text.retain(|pid| self.processes.contains(&pid));
         if let Some(reader) = &mut self.command_lines {
             reader.retain(&self.processes);
         }
@@ -168,6 +172,7 @@ impl MmapWatcher {
                 self.processes.insert(pid);
                 if exec {
                     runtimes.note_exec(pid, entry.time);
+                    self.moved_text.note_end(pid);
                 }
             }
             Record::Fork { task, synthesized } => {
@@ -179,51 +184,106 @@ impl MmapWatcher {
             Record::Exit(task) if task.pid == task.tid => {
                 self.processes.remove(&task.pid);
                 runtimes.note_end(task.pid);
+                self.moved_text.note_end(task.pid);
             }
-            Record::Mmap(map) if map.mode == CpuMode::User && map.holds_generated_code() => {
-                runtimes.watch(map.pid, entry.time);
-            }
-            Record::Mmap(mut map) if map.mode == CpuMode::User && !map.data => {
-                let mapped_at =
-                    (entry.time != 0).then(|| self.wall_time(entry.time, batch.drained_at));
-                let identity = self.identify(&map, entry.time, mapped_at)?;
-                map.extended.as_mut()?.file = FileId::Identity(identity);
+            Record::Mmap(map) if map.mode == CpuMode::User && !map.data => {
+                let original = self.original_of(&map, entry.time, batch.drained_at)?;
+                let mut map = Mmap {
+                    path: &original.path,
+                    pgoff: original.offset,
+                    ..map
+                };
+                map.extended.as_mut()?.file = FileId::Identity(original.identity);
                 let attr = &self.shared.sources.layouts[entry.event].attr;
-                let (id, path) = (SampleId::decode_trailer(raw, attr).ok()?, map.path.to_vec());
-                let record = Record::Mmap(Mmap { path: &path, ..map });
-                batch.side_band[index].bytes = batch.encode(&record, attr, &id)?;
+                let id = SampleId::decode_trailer(raw, attr).ok()?;
+                batch.side_band[index].bytes = batch.encode(&Record::Mmap(map), attr, &id)?;
             }
             _ => {}
         }
         Some(())
     }
 
-    /// Holds what a mapping refers to. Returns its identity if the record does not give it in full.
-    fn identify(&self, map: &Mmap, time: u64, mapped_at: Option<Duration>) -> Option<Identity> {
+    /// Holds the file whose code is mapped, and says which it is and where in it the code lies.
+    fn original_of(&mut self, map: &Mmap, time: u64, drained_at: Instant) -> Option<Original> {
+        let shared = &self.shared;
+        if map.holds_generated_code() {
+            let may_be_moved = map.is_anonymous() && !shared.options.no_memory_reads;
+            let moved =
+                may_be_moved.then(|| self.moved_text.original(map, time != 0, &shared.files));
+            return moved
+                .flatten()
+                .or_else(|| shared.runtimes.watch(map.pid, time).and(None));
+        }
+        self.moved_text.note_file(map);
         let mapped = MappedFile {
             pid: map.pid,
             addresses: map.start..map.start.saturating_add(map.len),
             path: map.path,
-            mapped_at,
+            mapped_at: (time != 0).then(|| self.wall_time(time, drained_at)),
         };
+        let identity = self.identify(map, &mapped, time).or(map.identity());
+        let held = identity.and_then(|identity| shared.files.lookup(identity));
+        if let Some(member) = self.member(map, &mapped, held.as_deref()) {
+            return Some(member);
+        }
+        Some(Original {
+            path: map.path.into(),
+            offset: map.pgoff,
+            identity: identity?,
+        })
+    }
+
+    /// For code that is not the `outer` file's own.
+    fn member(
+        &self,
+        map: &Mmap,
+        mapped: &MappedFile,
+        outer: Option<&HeldFile>,
+    ) -> Option<Original> {
+        let offsets = map.pgoff..map.pgoff.checked_add(map.len).filter(|_| map.pgoff > 0)?;
+        let is_own = |held: &HeldFile| held.table.binary().address_of(offsets.start).is_some();
+        let member = match (outer, map.extended?.file) {
+            (Some(held), _) if !is_own(held) => {
+                self.shared.files.member(held.contents(), offsets, mapped)
+            }
+            (
+                None,
+                FileId::Inode {
+                    inode: inode @ 1.., ..
+                },
+            ) => self
+                .shared
+                .files
+                .member(&mapped.open_inode(inode)?.0, offsets, mapped),
+            _ => None,
+        }?;
+        Some(Original {
+            path: member.path,
+            offset: map.pgoff - member.offset,
+            identity: member.identity,
+        })
+    }
+
+    /// Holds what a mapping refers to. Returns its identity if the record does not give it in full.
+    fn identify(&self, map: &Mmap, mapped: &MappedFile, time: u64) -> Option<Identity> {
         match map.extended?.file {
             FileId::Identity(identity) => {
-                let version = self.shared.files.version(identity.id(), &mapped);
+                let version = self.shared.files.version(identity.id(), mapped);
                 if version.is_none() {
-                    self.shared.files.get(identity, &mapped);
+                    self.shared.files.get(identity, mapped);
                 }
                 return version;
             }
-            // A 32-bit process has another vdso than ours.
-            _ if map.path == b"[vdso]" && map.start >> 32 != 0 => {
-                return Some(self.shared.files.vdso()?.0.identity());
+            _ if map.path == b"[vdso]" => {
+                let may_read = !self.shared.options.no_memory_reads;
+                return self.shared.files.identify_vdso(mapped, may_read);
             }
             FileId::Inode { inode: 0, .. } => {}
             FileId::Inode { inode, .. } if is_jitdump(map.path) => {
                 let (dump, ..) = mapped.open_inode(inode)?;
                 self.shared.runtimes.hold_dump(map.pid, time, dump);
             }
-            id => return self.shared.files.identify(id, &mapped),
+            id => return self.shared.files.identify(id, mapped),
         }
         None
     }

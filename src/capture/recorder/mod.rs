@@ -25,6 +25,7 @@ mod jit;
 mod losses;
 mod machine;
 mod mmap_watcher;
+mod moved_text;
 mod off_cpu;
 mod options;
 mod output;

@@ -19,6 +19,8 @@ pub struct Options {
     pub call_graph: Option<CallGraph>,
     /// Store stack copies instead of the callchains unwound from them.
     pub keep_stacks: bool,
+    /// Read nothing of a target's memory but its stacks: no code, and no runtime's frames.
+    pub no_memory_reads: bool,
     /// More [`sample_bit`](crate::format::sample_bit)s for every event.
     pub sample_fields: u64,
     /// [`branch_bit`]s; zero for no branch stacks.

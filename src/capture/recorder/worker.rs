@@ -14,7 +14,7 @@ use crate::format::{
     Callchain, Endian, Note, Registers, Sample, ThreadState, Words, Writer, sample_bit,
 };
 use crate::model::Endings;
-use crate::session::{AddressSpace, Mapping, Moment, Timeline, View};
+use crate::session::{AddressSpace, Mapping, Moment, Timeline, View, VirtualMachine};
 use crate::sys::{clock, process_memory};
 use crate::unwind::{
     Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder, pointers_mask,
@@ -194,7 +194,7 @@ impl Worker {
         let mut maps = MappingFinder::new(view.user_space(sample.mode()));
         let loaded = &mut self.loaded;
         let code_at = |address| match maps.find(address) {
-            Some(mapping) => context.code(view.pid, mapping, address, loaded),
+            Some(mapping) => context.code(view, mapping, address, loaded),
             None => Code::Unmapped,
         };
         let stop = match self.unwinder.unwind(snapshot, code_at, &mut self.frames) {
@@ -294,20 +294,23 @@ fn sleeper_snapshot<'a>(sample: &Sample, memory: &'a [u8]) -> Option<Snapshot<'a
 impl<'a> Context<'a> {
     fn code(
         &self,
-        pid: u32,
+        view: &View,
         mapping: Mapping,
         address: u64,
         loaded: &mut Vec<ObjectId>,
     ) -> Code<'a> {
+        let (pid, is_dotnet) = (view.pid, || {
+            matches!(view.virtual_machine(), Some(VirtualMachine::DotNet))
+        });
         let mapped = self.timeline.objects.mapped_key(mapping.object);
         if !matches!(mapped.kind, ObjectKind::File { .. } | ObjectKind::Vdso) {
-            return Code::without_file(mapped, |_| self.framed.contains(&pid));
+            return Code::without_file(mapped, |_| is_dotnet() || self.framed.contains(&pid));
         }
         let table = self.tables[mapping.object.index()].get_or_init(|| {
             loaded.push(mapping.object);
             let key = self.timeline.objects.key(mapping.object);
             match key.kind {
-                ObjectKind::Vdso => Some(self.files.vdso()?.1.clone()),
+                ObjectKind::Vdso => self.files.vdso(key.identity?).cloned(),
                 _ => {
                     let mapped = MappedFile::of(pid, mapping, &key.path);
                     Some(self.files.get(key.identity?, &mapped)?.table.clone())

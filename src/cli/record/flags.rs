@@ -71,6 +71,10 @@ pub struct Flags {
     #[arg(long, help_heading = STACKS)]
     keep_stacks: bool,
 
+    /// Read no memory of the target but its stacks, and so no Python or Java frames
+    #[arg(long, help_heading = STACKS)]
+    no_memory_reads: bool,
+
     /// Record the last taken branches of any kind
     #[arg(short = 'b', long, help_heading = STACKS, conflicts_with = "branch_filter")]
     branch_any: bool,
@@ -251,6 +255,7 @@ impl Flags {
                 .call_graph
                 .or(wants_stacks.then_some(CallGraph::Unwind(None))),
             keep_stacks: self.keep_stacks,
+            no_memory_reads: self.no_memory_reads,
             sample_fields: self.fields.bits(),
             branches: self.branch_filter.unwrap_or(if self.branch_any {
                 branch_bit::ANY

@@ -9,6 +9,8 @@ use crate::format::{
 
 /// Ten times the tracepoints of a large kernel.
 const EVENT_LIMIT: usize = 1 << 16;
+/// More than our recorder has reasons to give.
+const MAX_RUNTIME_NOTICES: usize = 32;
 
 impl Scanner {
     pub fn add_event(&mut self, event: EventDescription) -> io::Result<()> {
@@ -124,6 +126,12 @@ impl Scanner {
             Record::Note(Note::OffCpu) => tally.off_cpu = true,
             Record::Note(Note::Stopped { time }) => tally.stops.push(time),
             Record::Note(Note::FewSamples { why }) => tally.few_samples = Some(why),
+            Record::Note(Note::UnreadRuntime { why }) => {
+                let known = &mut tally.unread_runtimes;
+                known.extend(
+                    (known.len() < MAX_RUNTIME_NOTICES && !known.contains(&why)).then_some(why),
+                );
+            }
             Record::Note(Note::End) => tally.unfinished = false,
             _ => {}
         }

@@ -36,7 +36,12 @@ impl Timeline {
         let mappings = (spaces.flat_map(|space| space.mappings()))
             .chain(self.kernel.values().filter_map(|it| it.image));
         let programs = processes().filter_map(|it| it.program);
-        let mapped = mappings.map(|it| it.object).chain(programs).collect();
+        let named = self.runtime_locations.values().map(|(object, _)| *object);
+        let mapped = mappings
+            .map(|it| it.object)
+            .chain(programs)
+            .chain(named)
+            .collect();
         self.objects.forget_all_but(mapped)
     }
 }

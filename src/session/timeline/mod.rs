@@ -12,8 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::address_space::{AddressSpace, Mapping};
 use super::moment::{Moment, Versions};
 use super::objects::Objects;
-use crate::base::{Arch, CpuMode, Name, ObjectId, ObjectKey, ObjectKind};
+use crate::base::{Arch, CpuMode, Name, ObjectId, ObjectKey, ObjectKind, RuntimeLocation};
 use crate::format::{Mmap, Note, Record, SampleId, Task, is_jitdump};
+pub(crate) use generated::VirtualMachine;
 pub use view::View;
 use view::comm_or_default;
 
@@ -68,6 +69,7 @@ struct Process {
     /// The first file that it mapped.
     program: Option<ObjectId>,
     has_generated_code: bool,
+    virtual_machine: Option<VirtualMachine>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -93,6 +95,8 @@ pub struct Timeline {
     kernel: Versions<Kernel>,
     command_lines: FxHashMap<u32, BTreeMap<u64, Name>>,
     cgroups: FxHashMap<u64, Name>,
+    /// By their numbers, each with its object.
+    runtime_locations: FxHashMap<u32, (ObjectId, RuntimeLocation)>,
     /// When the programs started that ran before this file of a longer recording.
     earlier_starts: FxHashMap<u32, u64>,
 }
@@ -193,6 +197,18 @@ impl Timeline {
                 dump,
                 ref bytes,
             } => self.objects.jit.append((pid, started), dump, bytes),
+            Note::RuntimeLocation {
+                number,
+                ref location,
+            } => {
+                let object = self.objects.intern(ObjectKey {
+                    path: location.object.clone(),
+                    identity: None,
+                    kind: ObjectKind::Runtime(location.runtime),
+                });
+                self.runtime_locations
+                    .insert(number, (object, location.clone()));
+            }
             Note::Started { pid, time } => _ = self.earlier_starts.insert(pid, time),
             Note::CommandLine {
                 pid,
@@ -283,16 +299,20 @@ impl Timeline {
         }
     }
 
-    /// The base name of the program that `pid` runs now.
+    /// The base name of the program that `pid` runs now, or that of its runtime's usual launcher.
     pub fn program(&self, pid: u32) -> Option<&[u8]> {
-        let program = self.processes.get(&pid)?.latest()?.program?;
-        Some(self.objects.mapped_key(program).path.base_name())
+        let process = self.processes.get(&pid)?.latest()?;
+        Some(match process.virtual_machine {
+            Some(VirtualMachine::HotSpot(_)) => b"java",
+            Some(VirtualMachine::DotNet) => b"dotnet",
+            None => self.objects.mapped_key(process.program?).path.base_name(),
+        })
     }
 
     fn map(&mut self, moment: Moment, pid: u32, mapping: Mapping) {
         let started = self.started(pid);
-        let versions = self.processes.entry(pid).or_default();
-        let mut process = versions.latest().cloned().unwrap_or_default();
+        let latest = self.processes.get(&pid).and_then(Versions::latest);
+        let mut process = latest.cloned().unwrap_or_default();
         process.started = started;
         let known = process.space.find(mapping.start);
         // JITs announce the same memory again whenever they change its protection.
@@ -301,6 +321,7 @@ impl Timeline {
             return;
         }
         process.space.insert(mapping);
+        self.note_virtual_machine(pid, &mut process, mapping);
         let key = self.objects.mapped_key(mapping.object);
         match key.kind {
             ObjectKind::File { .. } if is_jitdump(&key.path) => {
@@ -315,7 +336,7 @@ impl Timeline {
             Some((space, left @ 1..)) if !exec_is_done => Some((space, left - 1)),
             _ => None,
         };
-        versions.push(moment, process);
+        self.processes.entry(pid).or_default().push(moment, process);
     }
 
     fn rename(&mut self, moment: Moment, pid: u32, tid: u32, comm: Name) {
@@ -415,6 +436,11 @@ impl Timeline {
     pub fn command_lines_of(&self, pid: u32) -> impl Iterator<Item = &Name> {
         let lines = self.command_lines.get(&pid);
         lines.into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// What a sample's [`StackPart::Location`](crate::format::StackPart) means, and its object.
+    pub fn runtime_location(&self, number: u32) -> Option<&(ObjectId, RuntimeLocation)> {
+        self.runtime_locations.get(&number)
     }
 
     /// The path of the cgroup whose id a sample holds.

@@ -1,6 +1,6 @@
 //! What one thread sees at one moment.
 
-use super::{Kernel, Process};
+use super::{Kernel, Process, VirtualMachine};
 use crate::base::{CpuMode, Name};
 use crate::session::moment::Span;
 use crate::session::{AddressSpace, Mapping, Moment, Objects};
@@ -36,6 +36,11 @@ impl<'a> View<'a> {
     /// [`View::comm`] if it has one. Copying a name writes to a count that all cores share.
     pub(crate) fn own_comm(&self) -> Option<&'a Name> {
         self.comm
+    }
+
+    #[inline]
+    pub(crate) fn virtual_machine(&self) -> Option<VirtualMachine> {
+        self.process?.virtual_machine
     }
 
     /// The maps that hold the user frames of a sample taken in `mode`.

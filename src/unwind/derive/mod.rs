@@ -6,6 +6,7 @@
 //! first instruction to the frame's address, which serves functions that never return.
 
 pub(super) mod aarch64;
+mod exit;
 mod state;
 pub(super) mod x86_64;
 
@@ -16,10 +17,13 @@ use rustc_hash::FxHashSet;
 
 use super::machine::{Machine, Register};
 use super::rule::{Derived, Plain, Rule};
+pub use exit::{Exit, Landmark, Source};
 use state::{State, Value};
 
 /// How many instructions one run may take, over all of its paths.
 const MAX_INSTRUCTIONS: usize = 4000;
+/// In how many instructions a function's prologue is looked for.
+const MAX_PROLOGUE: usize = 16;
 /// How far back, and in how many places, a function's first instruction is looked for.
 const MAX_FUNCTION_BYTES: u64 = 16 << 10;
 const MAX_ENTRIES_TRIED: usize = 12;
@@ -40,8 +44,9 @@ pub(super) enum Effect {
     Clobber(Register),
 }
 
+/// Where an instruction goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flow {
+pub enum Flow {
     Next,
     /// To this address, or to the next instruction.
     Branch(u64),
@@ -49,7 +54,13 @@ pub(super) enum Flow {
     Call,
     /// To the address that the effects put in the program counter.
     Return,
-    /// A trap, or a jump through a register.
+    /// The same, by a jump through a register.
+    JumpByRegister,
+    /// To an address in an array.
+    JumpByTable,
+    /// To one elsewhere in memory.
+    JumpByMemory,
+    /// A trap, or any other jump.
     Unknown,
 }
 
@@ -127,6 +138,25 @@ pub(super) fn from_entry(
         })
 }
 
+/// Whether the first instructions from `address` move the stack pointer, other than to return.
+pub(super) fn makes_frame(machine: &Machine, mut address: u64, fetch: Fetch) -> bool {
+    let mut state = State::new(machine);
+    for _ in 0..MAX_PROLOGUE {
+        let Some(instruction) = fetch(address) else {
+            break;
+        };
+        if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
+            break;
+        }
+        state.run(machine, &instruction);
+        if state.get(machine.sp) != Value::initial(machine.sp) {
+            return true;
+        }
+        address += instruction.len as u64;
+    }
+    false
+}
+
 /// Runs the paths from `address` until `judge` gives an answer. It is called after each instruction,
 /// with the address that comes next, if there is one.
 fn explore<T>(
@@ -159,7 +189,7 @@ fn explore<T>(
                 calls += 1;
                 (following, None)
             }
-            Flow::Return | Flow::Unknown => (None, None),
+            _ => (None, None),
         };
         for next in [next].into_iter().chain(other.map(Some)) {
             if let Some(answer) = judge(next, &state, instruction.flow) {
@@ -202,9 +232,17 @@ fn at_return(machine: &Machine, state: &State, has_frame: bool) -> Option<Rule> 
         return Some(Rule::InRegister);
     }
     let bases = [(machine.sp, true), (machine.fp, has_frame)];
-    let (base, slot) = bases
+    let found = bases
         .into_iter()
-        .find_map(|(base, allowed)| Some((base, address.slot_from(base).filter(|_| allowed)?)))?;
+        .find_map(|(base, allowed)| Some((base, address.slot_from(base).filter(|_| allowed)?)));
+    let Some((base, slot)) = found else {
+        // Assembly that aligns its stack keeps the old stack pointer in any register.
+        let exit = Exit::of(machine, state).filter(|_| !state.has_called)?;
+        let is_on_stack = exit
+            .sp
+            .is_some_and(|sp| sp.register == exit.pc.register && !sp.is_loaded);
+        return (is_on_stack && exit.pc.is_loaded).then_some(Rule::Indirect(exit));
+    };
     // After a call that never returns, a path runs on into the next function, whose `ret` takes a
     // word that is not where a return address can be.
     let call_sp = state.call_sp.and_then(|sp| sp.offset_from(base));

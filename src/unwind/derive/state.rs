@@ -1,6 +1,6 @@
 //! Registers and stack words in terms of what the registers held when a run began.
 
-use super::{Effect, Instruction};
+use super::{Effect, Instruction, Source};
 use crate::unwind::machine::{Machine, REGISTERS, Register};
 
 /// The oldest stores are a prologue's, which are the ones that matter.
@@ -27,6 +27,14 @@ impl Value {
     /// Whether it is what some register held at first.
     pub fn is_initial(self) -> bool {
         self.base < REGISTERS as u32 && self == Self::initial(self.base as Register)
+    }
+
+    pub fn source(self) -> Option<Source> {
+        (self.base < REGISTERS as u32).then_some(Source {
+            register: self.base as Register,
+            offset: self.offset,
+            is_loaded: self.is_loaded,
+        })
     }
 
     /// How far it is from what `register` held at first, if that is known.
@@ -144,7 +152,7 @@ impl State {
         }
         let value = self.get(register);
         Value {
-            offset: value.offset + offset,
+            offset: value.offset.wrapping_add(offset),
             ..value
         }
     }

@@ -1,5 +1,7 @@
 //! What x86-64 instructions do to the general registers and the stack.
 
+use std::cell::RefCell;
+
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
     OpAccess, OpKind,
@@ -37,6 +39,11 @@ pub fn decode(code: &[u8], address: u64) -> Option<Instruction> {
         (_, FlowControl::UnconditionalBranch) if is_direct => {
             Flow::Jump(decoded.near_branch_target())
         }
+        (Mnemonic::Jmp, _) if decoded.op0_kind() == OpKind::Register => Flow::JumpByRegister,
+        (Mnemonic::Jmp, _) if decoded.memory_index() != iced_x86::Register::None => {
+            Flow::JumpByTable
+        }
+        (Mnemonic::Jmp, _) => Flow::JumpByMemory,
         _ => Flow::Unknown,
     };
     Some(Instruction {
@@ -64,6 +71,7 @@ fn tracked_effects(decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
     Some(match (decoded.mnemonic(), first, second, memory) {
         (Mnemonic::Call, ..) => Vec::new(),
         (Mnemonic::Ret, ..) => vec![Load(PC, SP, 0), Move(SP, SP, pushed)],
+        (Mnemonic::Jmp, Some(to), ..) => vec![Move(PC, to, 0)],
         (Mnemonic::Leave, ..) => vec![Move(SP, FP, 0), Load(FP, SP, 0), Move(SP, SP, 8)],
         // Until a `ret`, the program counter stands for any value that is not followed.
         (Mnemonic::Push | Mnemonic::Pushfq, from, ..) => {
@@ -82,13 +90,15 @@ fn tracked_effects(decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
 }
 
 fn clobbers(decoded: &iced_x86::Instruction) -> Vec<Effect> {
-    let mut factory = InstructionInfoFactory::new();
-    let info = factory.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE);
-    let reads = [OpAccess::Read, OpAccess::CondRead];
-    let used = info.used_registers().iter();
-    used.filter(|used| !reads.contains(&used.access()))
-        .filter_map(|used| number(used.register().full_register()).map(Clobber))
-        .collect()
+    thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = InstructionInfoFactory::new().into());
+    FACTORY.with_borrow_mut(|factory| {
+        let info = factory.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE);
+        let reads = [OpAccess::Read, OpAccess::CondRead];
+        let used = info.used_registers().iter();
+        used.filter(|used| !reads.contains(&used.access()))
+            .filter_map(|used| number(used.register().full_register()).map(Clobber))
+            .collect()
+    })
 }
 
 pub fn boundary(before: &[u8]) -> Option<Boundary> {

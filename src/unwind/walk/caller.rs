@@ -2,12 +2,12 @@
 
 use std::num::NonZeroU64;
 
-use super::{CodeKind, Cursor, Walk, add};
+use super::{CodeKind, Cursor, Step, Walk, add};
 use crate::base::StopReason::{self, BadFrame, Complete, NoRule, StackExhausted};
-use crate::unwind::Code;
 use crate::unwind::expression::Inputs;
 use crate::unwind::machine::Registers;
-use crate::unwind::rule::{Cfa, General, Plain, Recovery, Rule};
+use crate::unwind::rule::{Cfa, General, Plain, Recovery, Resumption, Rule};
+use crate::unwind::{Code, Exit, FrameState, Goroutine};
 
 impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     /// The caller of the current frame, and the reason to give if it turns out to be impossible.
@@ -17,6 +17,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
             CodeKind::File(_) => NoRule,
             CodeKind::Jit(_) if self.at.frame.exact => StopReason::JitEdge,
             CodeKind::Jit(_) => StopReason::JitFrame,
+            CodeKind::Managed => return Ok((self.by_managed()?, StopReason::JitEdge)),
             CodeKind::Probes => return Err(StopReason::ReturnProbe),
             CodeKind::Missing => return Err(StopReason::MissingBinary),
         };
@@ -34,12 +35,22 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
             }
             Some(Rule::Clone { parent }) => return Ok((self.by_plain(parent)?, BadFrame)),
             Some(Rule::NotAReturn { .. }) => return Err(BadFrame),
-            Some(&Rule::StackSwitch { has_record }) => {
+            Some(&Rule::StackSwitch {
+                has_record,
+                resumption,
+            }) => {
+                if let Some(caller) = resumption.and_then(|it| self.by_goroutine(it)) {
+                    return Ok((caller, StopReason::StackSwitch));
+                }
                 let fp = self.at.fp.filter(|&fp| has_record && fp != 0);
                 let caller = self.by_record(fp.ok_or(StopReason::StackSwitch)?)?;
                 return Ok((caller, StopReason::StackSwitch));
             }
             Some(Rule::Derived(rule)) => self.by_derived(rule.clone())?,
+            Some(&Rule::Indirect(exit)) => {
+                let caller = self.with_state(|state| Cursor::by_exit(state, exit));
+                Some(caller.map_err(|why| if why == StackExhausted { why } else { unproven })?)
+            }
             Some(Rule::InRegister) => None,
             Some(&Rule::Undescribed { frameless, framed }) => {
                 self.by_evidence(frameless, framed)?
@@ -83,6 +94,49 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         Ok(Cursor {
             slot: slot.and_then(NonZeroU64::new),
             ..Cursor::returning(address, cfa, fp)
+        })
+    }
+
+    /// Goes on in the stack of the goroutine that a system stack works for.
+    fn by_goroutine(&mut self, resumption: Resumption) -> Option<Cursor> {
+        // Its descriptor says only where it left its stack last.
+        let is_switch =
+            |step: &Step| matches!(self.rule(step.code), Some(Rule::StackSwitch { .. }));
+        let is_first = !self.steps.iter().rev().skip(1).any(is_switch);
+        let Goroutine { sp, pc } = self.snapshot.goroutine.filter(|_| is_first)?;
+        let caller = match resumption {
+            Resumption::InCaller => Cursor::returning(pc, sp, None),
+            Resumption::AtReturn => {
+                Cursor::returning(self.stack.word(sp)?, sp.wrapping_add(8), None)
+            }
+        };
+        self.floor = sp;
+        Some(caller)
+    }
+
+    fn by_managed(&mut self) -> Result<Cursor, StopReason> {
+        let managed = self.managed.take().ok_or(BadFrame)?;
+        let caller = self.with_state(|state| {
+            let exit = managed.exit(state)?;
+            exit.map(|exit| Cursor::by_exit(state, exit)).transpose()
+        });
+        self.managed = Some(managed);
+        caller?.ok_or_else(|| {
+            self.steps.truncate(self.steps.len().max(2) - 1);
+            StopReason::JitEdge
+        })
+    }
+
+    fn with_state<T>(&self, act: impl FnOnce(&FrameState) -> T) -> T {
+        act(&FrameState {
+            depth: self.steps.len() - 1,
+            frame: self.at.frame,
+            sp: self.at.sp,
+            is_sp_known: !self.at.sp_is_bound,
+            fp: self.at.fp,
+            machine: self.machine,
+            stack: &self.stack,
+            other_register: &|register| self.all_registers().get(register),
         })
     }
 
@@ -161,11 +215,27 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     }
 
     pub(super) fn by_record(&self, fp: u64) -> Result<Cursor, StopReason> {
-        let address = self.stack.word(fp.wrapping_add(8)).ok_or(StackExhausted)?;
+        let slot = fp.wrapping_add(self.machine.word);
+        let address = self.stack.word(slot).ok_or(StackExhausted)?;
         Ok(Cursor {
-            slot: NonZeroU64::new(fp.wrapping_add(8)),
+            slot: NonZeroU64::new(slot),
             sp_is_bound: true,
-            ..Cursor::returning(address, fp.wrapping_add(16), self.stack.word(fp))
+            ..Cursor::returning(
+                address,
+                slot.wrapping_add(self.machine.word),
+                self.stack.word(fp),
+            )
+        })
+    }
+}
+
+impl Cursor {
+    fn by_exit(state: &FrameState, exit: Exit) -> Result<Self, StopReason> {
+        let address = state.evaluate(exit.pc)?;
+        let [sp, fp] = [exit.sp, exit.fp].map(|source| state.evaluate(source?).ok());
+        Ok(Self {
+            sp_is_bound: sp.is_none(),
+            ..Self::returning(address, sp.unwrap_or(state.sp.wrapping_add(8)), fp)
         })
     }
 }

@@ -62,7 +62,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     fn keeps_record(&self, code: CodeKind) -> bool {
         match self.rule(code) {
             Some(Rule::Plain(plain) | Rule::Derived(Derived { plain, .. })) => plain.has_record,
-            Some(Rule::StackSwitch { has_record }) => *has_record,
+            Some(Rule::StackSwitch { has_record, .. }) => *has_record,
             _ => false,
         }
     }

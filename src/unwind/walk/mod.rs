@@ -11,7 +11,7 @@ use super::machine::{Machine, Registers, low_bits};
 use super::rule::{General, Rule};
 use super::stack::Stack;
 use super::unwinder::{RuleId, Rules};
-use super::{Code, Frame, MAX_FRAMES, Snapshot};
+use super::{Code, Frame, MAX_FRAMES, ManagedCode, Snapshot};
 use crate::base::StopReason::{self, BadFrame, Complete, NoStack, StackExhausted};
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,7 @@ struct Cursor {
 enum CodeKind {
     File(RuleId),
     Jit(Option<RuleId>),
+    Managed,
     Probes,
     Missing,
 }
@@ -53,6 +54,7 @@ pub(super) struct Walk<'a, F> {
     /// The stack pointer of the innermost interrupted frame so far. What lies below it is dead.
     floor: u64,
     code_at: F,
+    managed: Option<&'a mut dyn ManagedCode>,
     rules: &'a mut Rules,
     steps: &'a mut Vec<Step>,
     at: Cursor,
@@ -85,15 +87,20 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
         Some(Self {
             machine,
             snapshot,
-            stack: Stack::new(at.sp, snapshot.stack, snapshot.pages),
+            stack: Stack::new(at.sp, snapshot.stack, snapshot.pages, machine.word),
             floor: at.sp,
             code_at,
+            managed: None,
             rules,
             steps,
             at,
             code: CodeKind::Missing,
             all: None,
         })
+    }
+
+    pub fn with(self, managed: Option<&'a mut dyn ManagedCode>) -> Self {
+        Self { managed, ..self }
     }
 
     /// Says why the stack ends and, if that was for lack of memory, which address was wanted.
@@ -122,11 +129,19 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
     }
 
     fn climb(&mut self) -> StopReason {
+        // The depth of the last frame for which its tables were given up.
+        let mut doubted = 0;
         while self.steps.len() <= MAX_FRAMES {
             let code = self.code;
             let (mut caller, if_impossible) = match self.caller(code) {
                 Ok(found) => found,
+                Err(_) if doubted == self.steps.len() => return BadFrame,
                 Err(reason) => return reason,
+            };
+            let if_impossible = if doubted == self.steps.len() {
+                BadFrame
+            } else {
+                if_impossible
             };
             let rises = caller.sp > self.at.sp || (caller.sp == self.at.sp && self.at.frame.exact);
             let switches = || matches!(self.rule(code), Some(Rule::StackSwitch { .. }));
@@ -147,12 +162,31 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                 None if if_impossible == BadFrame && self.ends_stack(caller.frame.address) => {
                     return Complete;
                 }
+                _ if if_impossible == BadFrame && doubted != self.steps.len() => {
+                    doubted = self.steps.len();
+                    match self.rule_by_instructions() {
+                        Some(rule) => self.code = CodeKind::File(rule),
+                        None => return BadFrame,
+                    }
+                    continue;
+                }
                 _ => return if_impossible,
             };
             self.push(caller.frame, Some(caller.sp), caller.slot, self.code);
             self.at = caller;
         }
         StopReason::DepthLimit
+    }
+
+    /// For a frame whose tables give an impossible caller, as those of assembly may.
+    #[cold]
+    fn rule_by_instructions(&mut self) -> Option<RuleId> {
+        let Frame { address, exact } = self.at.frame;
+        let back = u64::from(!exact);
+        let Code::File { table, offset } = (self.code_at)(address.wrapping_sub(back)) else {
+            return None;
+        };
+        (self.rules).derived(self.machine, table, offset.wrapping_add(back), exact)
     }
 
     /// Thread and fiber libraries give the first function of a stack a return address of zero, or
@@ -184,6 +218,9 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
                         _ => {}
                     }
                     CodeKind::File(id)
+                }
+                Code::Jit { .. } if self.managed.as_ref().is_some_and(|it| it.owns(address)) => {
+                    CodeKind::Managed
                 }
                 Code::Jit { .. } => {
                     let frame = Frame { address, ..*frame };
@@ -221,7 +258,7 @@ impl<'a, 't, F: FnMut(u64) -> Code<'t>> Walk<'a, F> {
     fn rule(&self, code: CodeKind) -> Option<&Rule> {
         match code {
             CodeKind::File(id) | CodeKind::Jit(Some(id)) => Some(self.rules.get(id)),
-            CodeKind::Jit(None) | CodeKind::Probes | CodeKind::Missing => None,
+            CodeKind::Jit(None) | CodeKind::Managed | CodeKind::Probes | CodeKind::Missing => None,
         }
     }
 }

@@ -112,16 +112,17 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
     fn frame_pointer(&self) -> Option<u64> {
         // Go on AArch64 keeps the record one word below its frame.
         let height = |fp: u64| fp.wrapping_add(8).wrapping_sub(self.at.sp);
-        (self.at.fp).filter(|&fp| fp % 8 == 0 && height(fp) < MAX_FRAME_BYTES)
+        (self.at.fp).filter(|&fp| fp % self.machine.word == 0 && height(fp) < MAX_FRAME_BYTES)
     }
 
     /// Follows the frame pointer, unless the return address may be elsewhere: in the link
     /// register, or in a word from `lowest` up.
     fn by_frame_pointer(&mut self, lowest: u64) -> Outcome {
-        let Some(fp) = self.frame_pointer().filter(|&fp| lowest <= fp + 8) else {
+        let word = self.machine.word;
+        let Some(fp) = self.frame_pointer().filter(|&fp| lowest <= fp + word) else {
             return Ok(None);
         };
-        for slot in (lowest.next_multiple_of(8)..=fp).step_by(8) {
+        for slot in (lowest.next_multiple_of(word)..=fp).step_by(word as usize) {
             let word = self.stack.word(slot).ok_or(StackExhausted)?;
             if self.may_be_return_address(word) {
                 return Ok(None);
@@ -168,7 +169,7 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let Cursor { frame, sp, fp, .. } = self.at;
         let caller = match self.machine.link {
             Some(_) => Cursor::returning(self.machine.strip(self.at.link?), sp, fp),
-            None => Cursor::returning(self.stack.word(sp)?, sp.wrapping_add(8), fp),
+            None => Cursor::returning(self.stack.word(sp)?, sp.wrapping_add(self.machine.word), fp),
         };
         let Code::File { table, offset } = (self.code_at)(caller.frame.address) else {
             return None;

@@ -171,7 +171,9 @@ impl Listing {
             LineKind::Source { depth: 1.. } => {
                 pen.skip(2).name(&text(line), PLAIN.fg(Color::Cyan).dim())
             }
-            LineKind::Source { .. } => pen.skip(2).put(&text(line), PLAIN.fg(Color::Cyan)),
+            LineKind::Source { .. } | LineKind::Statement => {
+                pen.skip(2).put(&text(line), PLAIN.fg(Color::Cyan))
+            }
             LineKind::Instruction { address } => pen
                 .put(&format!("    {address:x}:  "), FAINT)
                 .put(&line.text, heat(share)),
@@ -182,7 +184,7 @@ impl Listing {
 /// Among the code, a source line's cost is shown by its instructions.
 fn cost(line: &Line) -> u64 {
     match line.kind {
-        LineKind::Instruction { .. } => line.weight.period,
+        LineKind::Instruction { .. } | LineKind::Statement => line.weight.period,
         LineKind::Source { .. } => 0,
     }
 }

@@ -10,7 +10,7 @@ use super::outline::{Branch, frame_name, sign};
 use super::paint::{FAINT, KERNEL, PLAIN, Pen, SELECTED, STRONG, heat, line_of};
 use crate::analysis::{Field, Line, Metric, SortKey};
 use crate::base::CpuMode;
-use crate::model::{Function, FunctionId, Weight};
+use crate::model::{FrameTable, Function, FunctionId, Weight};
 use crate::views::report::Columns;
 use crate::views::text::display_width;
 
@@ -148,8 +148,11 @@ impl<'a> Painter<'a> {
         {
             Some((mode, name)) => {
                 let function = self.scene.profile.code().function(FunctionId(value as u32));
-                pen.put(mode, FAINT)
-                    .cell(name, width.saturating_sub(mode.len()), tint(function))
+                pen.put(mode, FAINT).cell(
+                    name,
+                    width.saturating_sub(mode.len()),
+                    tint(self.scene.profile.code(), function),
+                )
             }
             None => pen.cell(&label, width, PLAIN),
         };
@@ -170,7 +173,7 @@ impl<'a> Painter<'a> {
             }
             None => pen.put("│        ", FAINT),
         };
-        pen.name(&frame_name(self.scene, branch.frame), tint(function));
+        pen.name(&frame_name(self.scene, branch.frame), tint(code, function));
         let dso = code.dso(function.dso).text();
         // The row, or a kernel function's colour, may already say where it is.
         let is_elsewhere = dso_of(self.scene, row) != Some(code.dso(function.dso))
@@ -181,9 +184,11 @@ impl<'a> Painter<'a> {
     }
 }
 
-fn tint(function: &Function) -> ratatui::style::Style {
+fn tint(code: &FrameTable, function: &Function) -> ratatui::style::Style {
     if function.mode == CpuMode::Kernel {
         KERNEL
+    } else if code.runtime_of(function).is_some() {
+        PLAIN.fg(ratatui::style::Color::Green)
     } else {
         PLAIN
     }

@@ -108,6 +108,8 @@ fn meta(stacks: &Stacks, tracks: &[Track]) -> Value {
             Kind::Inlined => ("Inlined", "brown"),
             Kind::Kernel => ("Kernel", "orange"),
             Kind::Jit => ("JIT", "green"),
+            Kind::Python => ("Python", "blue"),
+            Kind::Java => ("Java", "magenta"),
             Kind::Wait => ("Waiting", "lightblue"),
             // The profiler needs a grey category, as its default.
             Kind::Cut => ("Other", "grey"),

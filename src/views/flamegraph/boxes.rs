@@ -64,7 +64,9 @@ impl Label {
                 Kind::Inlined => format!("inlined, {object}"),
                 Kind::Wait => "not running".into(),
                 Kind::Cut => "frames are missing here".into(),
-                Kind::User | Kind::Kernel | Kind::Jit => object.to_string(),
+                Kind::User | Kind::Kernel | Kind::Jit | Kind::Python | Kind::Java => {
+                    object.to_string()
+                }
             },
             kind: Some(kind),
         }

@@ -12,11 +12,13 @@ const SHRANK: usize = PLAIN + 2;
 const LEAST_CHANGE: f64 = 0.02;
 
 /// A row for each [`Kind`], then [`PLAIN`], [`GREW`] and [`SHRANK`].
-pub(super) const PALETTE: [[&str; SHADES]; 9] = [
+pub(super) const PALETTE: [[&str; SHADES]; 11] = [
     ["#f9b05c", "#f79d54", "#f58d5e", "#fbbd63", "#f4a272"],
     ["#fbe6a2", "#f9df8f", "#fcebb3", "#f7e29b", "#fde196"],
     ["#c3aaf0", "#b79eea", "#ceb4f2", "#bca9ec", "#c9a5ea"],
     ["#8fd694", "#7ccd8b", "#a2dc91", "#86d3a0", "#97d47f"],
+    ["#7fd6d2", "#6fcdcb", "#90dcd4", "#7ad1dc", "#88d8c8"],
+    ["#f2a6c9", "#ee98c0", "#f5b3d1", "#eda2d2", "#f4a0bb"],
     ["#7fbcf2"; SHADES],
     ["#a3a9b3"; SHADES],
     ["#dde1e7"; SHADES],

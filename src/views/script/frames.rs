@@ -207,7 +207,8 @@ fn write_function(
         return out.extend_from_slice(b"[unknown]");
     }
     function.write_text(out);
-    if let Some(digits) = digits.filter(|_| function.kind != FunctionKind::Cut) {
+    let has_offsets = function.kind != FunctionKind::Cut && code.runtime_of(function).is_none();
+    if let Some(digits) = digits.filter(|_| has_offsets) {
         out.extend_from_slice(b"+0x");
         digits(out, code.function_at(frame.location).start);
     }

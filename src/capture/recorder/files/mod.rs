@@ -1,6 +1,7 @@
 //! The binaries that processes have mapped, held open so that what ran can be unwound and cached
 //! after it has been deleted or replaced, or its container has gone.
 
+mod embedded;
 mod held;
 mod mapped;
 
@@ -15,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::base::{BuildId, Identity};
 use crate::binary::{Binary, EntryKind, Store, content_identity, kernel, open_regular};
 use crate::format::FileId;
+use crate::sys::process_memory;
 use crate::unwind::UnwindTable;
 pub use held::HeldFile;
 pub use mapped::MappedFile;
@@ -23,6 +25,8 @@ pub use mapped::MappedFile;
 pub const MAX_HELD: usize = 1024;
 /// The most bytes of all copies in memory.
 const MAX_SNAPSHOT_TOTAL: u64 = 96 << 20;
+/// A real one has a few pages.
+const MAX_VDSO: u64 = 1 << 20;
 
 #[derive(Default)]
 struct Table {
@@ -30,13 +34,17 @@ struct Table {
     held: FxHashMap<Identity, (Arc<HeldFile>, Instant)>,
     /// What a file without a build-id in its record turned out to be; `None` if not ELF.
     by_inode: FxHashMap<FileId, Option<(Identity, Weak<HeldFile>)>>,
+    /// What lies at an offset of the file with a stamp.
+    members: FxHashMap<(u64, u64), Option<embedded::Member>>,
 }
 
 pub struct Files {
     table: Mutex<Table>,
     capacity: usize,
     store: Store,
-    vdso: OnceLock<Option<(Arc<Binary>, Arc<UnwindTable>)>>,
+    vdso: OnceLock<Option<Arc<UnwindTable>>>,
+    /// That of 32-bit programs, which only they have mapped.
+    compat_vdso: OnceLock<Arc<UnwindTable>>,
 }
 
 impl Files {
@@ -46,6 +54,7 @@ impl Files {
             capacity,
             store,
             vdso: OnceLock::new(),
+            compat_vdso: OnceLock::new(),
         }
     }
 
@@ -53,12 +62,35 @@ impl Files {
         &self.store
     }
 
-    pub fn vdso(&self) -> Option<&(Arc<Binary>, Arc<UnwindTable>)> {
+    fn own_vdso(&self) -> Option<&Arc<UnwindTable>> {
         let load = || {
-            let vdso = Arc::new(kernel::vdso()?);
-            Some((vdso.clone(), Arc::new(UnwindTable::new(vdso, || None))))
+            Some(Arc::new(UnwindTable::new(
+                Arc::new(kernel::vdso()?),
+                || None,
+            )))
         };
         self.vdso.get_or_init(load).as_ref()
+    }
+
+    /// The vdso with an identity.
+    pub fn vdso(&self, identity: Identity) -> Option<&Arc<UnwindTable>> {
+        let mut both = self.own_vdso().into_iter().chain(self.compat_vdso.get());
+        both.find(|table| table.binary().matches(identity))
+    }
+
+    /// The identity of the vdso that is `mapped`. A 32-bit program's is read if `may_read`.
+    pub fn identify_vdso(&self, mapped: &MappedFile, may_read: bool) -> Option<Identity> {
+        let std::ops::Range { start, end } = mapped.addresses;
+        if start >> 32 != 0 {
+            return Some(self.own_vdso()?.binary().identity());
+        }
+        let mut bytes = vec![0; (end - start).min(MAX_VDSO) as usize];
+        (may_read && process_memory::read(mapped.pid, start, &mut bytes)).then_some(())?;
+        let binary = Arc::new(Binary::from_bytes(bytes).ok()?);
+        let identity = binary.identity();
+        self.compat_vdso
+            .get_or_init(|| Arc::new(UnwindTable::new(binary, || None)));
+        Some(identity)
     }
 
     /// The file with an identity: the one already held, the one at `mapped`, or the cache's copy.
@@ -153,7 +185,8 @@ impl Files {
         held.retain(|identity, (_, last_use)| *last_use >= since || mapped.contains(identity));
     }
 
-    fn lookup(&self, identity: Identity) -> Option<Arc<HeldFile>> {
+    /// The file with an identity, if it is held already.
+    pub fn lookup(&self, identity: Identity) -> Option<Arc<HeldFile>> {
         let table = &mut *self.table.lock();
         let (held, last_use) = table.held.get_mut(&identity)?;
         *last_use = Instant::now();

@@ -77,7 +77,7 @@ impl Offsets {
         let (sp, thread_pointer) = match Arch::host() {
             Arch::X86_64 => (19 * 8, "thread.fsbase"),
             Arch::Aarch64 => (31 * 8, "thread.uw.tp_value"),
-            Arch::Other => return None,
+            Arch::X86 | Arch::Other => return None,
         };
         let mut in_task = |path| types.offset_of("task_struct", path);
         Some(Self {

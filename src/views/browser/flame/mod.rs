@@ -21,6 +21,7 @@ use graph::Label;
 
 /// Indexes of the 256-colour palette, all light enough for black text.
 const USER_COLOURS: [u8; 6] = [209, 215, 214, 221, 216, 222];
+const RUNTIME_COLOURS: [u8; 3] = [114, 150, 151];
 const KERNEL_COLOURS: [u8; 3] = [110, 116, 152];
 const TASK_COLOUR: u8 = 250;
 const FOUND_COLOUR: u8 = 213;
@@ -262,12 +263,12 @@ impl FlameView {
         let pick = |colours: &[u8]| {
             colours[rustc_hash::FxBuildHasher.hash_one(name) as usize % colours.len()]
         };
-        let mode = self
-            .function(scene, cell)
-            .map(|id| scene.profile.code().function(id).mode);
-        let colour = match mode {
+        let code = scene.profile.code();
+        let function = self.function(scene, cell).map(|id| code.function(id));
+        let colour = match function.map(|it| (it.mode, code.runtime_of(it))) {
             _ if pattern.is_some_and(|pattern| pattern.matches(name)) => FOUND_COLOUR,
-            Some(CpuMode::Kernel) if cell >= self.focus => pick(&KERNEL_COLOURS),
+            Some((CpuMode::Kernel, _)) if cell >= self.focus => pick(&KERNEL_COLOURS),
+            Some((_, Some(_))) if cell >= self.focus => pick(&RUNTIME_COLOURS),
             Some(_) if cell >= self.focus => pick(&USER_COLOURS),
             _ => TASK_COLOUR,
         };

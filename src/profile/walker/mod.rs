@@ -1,5 +1,9 @@
 //! Turns a sample's addresses into locations, unwinding its stack copy if it has one.
 
+mod runtime;
+
+use rustc_hash::FxHashMap;
+
 use super::granularity::Granularity;
 use super::locations::LocationCache;
 use super::reader::Reader;
@@ -28,6 +32,9 @@ pub struct WalkerCache {
     /// The last kernel and user runs. The next sample of a thread mostly has the same callers, and
     /// reusing their numbers saves a sixth of a report of deep stacks.
     runs: [LastRun; 2],
+    /// The numbers and addresses of the user frames that are being spliced.
+    native: Vec<(u32, u64)>,
+    runtime_locations: FxHashMap<u32, LocationId>,
 }
 
 #[derive(Default)]
@@ -160,7 +167,9 @@ impl<'a> Walker<'a> {
             .map(|cookie| self.reader.session().deferred_frames(sample.id.tid, cookie));
         let mut stop = chain.stop;
         self.first = None;
+        let mut user_start = None;
         for run in chain.runs(sample.mode()) {
+            user_start = user_start.or((run.mode == CpuMode::User).then_some(out.len()));
             match run.mode {
                 CpuMode::User if unwinds => {}
                 CpuMode::User if has_call_stack => {
@@ -194,10 +203,17 @@ impl<'a> Walker<'a> {
             attr.samples(sample_bit::IP) && self.first != Some((sample.ip, sample.mode()));
         let skid = starts_elsewhere && out.len() > start;
         if skid || out.len() == start {
+            let is_only_frame = !skid && sample.mode() == CpuMode::User;
+            user_start = user_start
+                .map(|at| at + 1)
+                .or(is_only_frame.then_some(start));
             out.insert(start, self.number(sample.ip, sample.mode(), false));
             self.addresses
                 .iter_mut()
                 .for_each(|addresses| addresses.insert(start, sample.ip));
+        }
+        if let Some(user_start) = user_start.filter(|_| !sample.runtime_stack.is_empty()) {
+            self.splice(sample.runtime_stack, user_start, out);
         }
         if stop.is_cut() {
             self.note([0]);
@@ -209,7 +225,12 @@ impl<'a> Walker<'a> {
     /// Like [`Walker::walk`], but keeps at most `limit` addresses, and always the sampled one.
     #[inline(always)]
     pub fn walk_up_to(&mut self, hit: &Hit, limit: Option<usize>, out: &mut Vec<u32>) -> Walk {
-        if limit == Some(0) {
+        if limit == Some(0) && !hit.sample.runtime_stack.is_empty() {
+            let start = out.len();
+            self.walk(hit, out);
+            out.truncate(start + 1);
+            return Walk::default();
+        } else if limit == Some(0) {
             self.note([hit.sample.ip]);
             out.push(self.number(hit.sample.ip, hit.sample.mode(), false));
             return Walk::default();

@@ -1,4 +1,7 @@
-//! Spells C++ and Rust symbols as perf does.
+//! Spells C++, Rust, OCaml and D symbols as perf does.
+
+mod dlang;
+mod ocaml;
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -6,14 +9,20 @@ use std::fmt::{self, Write};
 use cpp_demangle::{DemangleOptions, ParseOptions};
 
 use super::mangled::Mangled;
+use dlang::dlang;
+use ocaml::ocaml;
 
 /// Substitutions let a short symbol expand without bound.
 pub(super) const MAX_LEN: usize = 64 << 10;
 const MAX_DEPTH: u32 = 256;
 
-/// C++ without parameters, and Rust without its hash. Any other name is returned as it is.
+/// C++ and D without parameters, Rust without its hash, and OCaml. Any other name is returned as it is.
 pub fn demangle(symbol: &[u8]) -> Cow<'_, [u8]> {
-    let spelled = spell(symbol, |name| rust(name).or_else(|| cpp(name)));
+    let spelled = match symbol {
+        [b'_', b'D', ..] => spell_any(symbol, dlang),
+        [b'c', b'a', b'm', b'l', ..] => spell_any(symbol, ocaml),
+        _ => spell(symbol, |name| rust(name).or_else(|| cpp(name))),
+    };
     spelled.map_or(symbol.into(), |name| name.into_bytes().into())
 }
 
@@ -44,9 +53,10 @@ pub(super) fn with_parameters(symbol: &[u8]) -> Option<String> {
 }
 
 fn spell(symbol: &[u8], language: impl FnOnce(&str) -> Option<String>) -> Option<String> {
-    if !matches!(symbol, [b'_', b'Z' | b'R', ..]) {
-        return None;
-    }
+    matches!(symbol, [b'_', b'Z' | b'R', ..]).then(|| spell_any(symbol, language))?
+}
+
+fn spell_any(symbol: &[u8], language: impl FnOnce(&str) -> Option<String>) -> Option<String> {
     // A version or `@plt` is no part of the mangling.
     let symbol = str::from_utf8(symbol).ok()?;
     let (name, suffix) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
@@ -157,6 +167,17 @@ mod tests {
                 "_ZN4core3fmt5write17h0123456789abcdefE.llvm.42",
                 "core::fmt::write",
             ),
+            ("camlWork__leaf_12", "Work.leaf_12"),
+            ("camlStdlib__List.map_334", "Stdlib.List.map_334"),
+            ("camlStdlib__$40_191", "Stdlib.@_191"),
+            ("caml_alloc__small", "caml_alloc__small"),
+            ("_DYNAMIC", "_DYNAMIC"),
+            ("_Dmain", "D main"),
+            ("_D4work4leafFZv.cold", "work.leaf"),
+            ("_D4work3Box6__ctorMFiZCQvQs", "work.Box.this"),
+            ("_D4work5outerFAyaZ5innerMFNaZi", "work.outer.inner"),
+            ("_D4work__T3maxTiVii3ZQlFiiZi", "work.max!(...).max"),
+            ("_D4work4lea", "_D4work4lea"),
             ("_RNvCs15kBYyAo9fc_7mycrate7example", "mycrate::example"),
         ] {
             assert_eq!(
