@@ -31,6 +31,9 @@ pub mod session;
 pub mod unwind;
 
 #[doc(hidden)]
+pub mod runtimes;
+
+#[doc(hidden)]
 pub mod symbols;
 
 pub mod model;

@@ -26,17 +26,19 @@ pub enum StopReason {
     StackSwitch = 10,
     /// The kernel could copy none of the stack, as while a process execs or exits.
     NoStack = 11,
-    /// The code is for a machine whose stacks are not unwound, such as 32-bit x86.
+    /// The code is for a machine whose stacks are not unwound, such as 32-bit Arm.
     Unsupported = 12,
     /// A precise sample's stack is from a later instant, and could not be shown to be its own.
     Skid = 13,
     /// The thread was found asleep, when only its stack pointer and instruction can be read.
     NoRegisters = 14,
+    /// What a JVM says of the last frame could not be shown to have held at the sample's time.
+    Unverified = 15,
 }
 
 impl StopReason {
     /// Every reason, at the index of its number.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Complete,
         Self::StackExhausted,
         Self::NoRule,
@@ -52,6 +54,7 @@ impl StopReason {
         Self::Unsupported,
         Self::Skid,
         Self::NoRegisters,
+        Self::Unverified,
     ];
 
     /// Whether the stack lacks its root.

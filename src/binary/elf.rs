@@ -170,6 +170,33 @@ impl Binary {
         Some((code.offset..code.offset + len, code.address))
     }
 
+    /// What is added to its addresses where the code at these `offsets` is mapped at `start`.
+    pub fn bias(&self, start: u64, offsets: Range<u64>) -> Option<u64> {
+        let is_mapped = |it: &&Segment| {
+            it.offset < offsets.end && offsets.start < it.offset.saturating_add(it.file_size)
+        };
+        let code = self
+            .loads()
+            .filter(|load| load.executable)
+            .find(is_mapped)?;
+        Some(
+            start
+                .wrapping_sub(offsets.start)
+                .wrapping_add(code.offset)
+                .wrapping_sub(code.address),
+        )
+    }
+
+    /// From its lowest address that the file fills to its highest.
+    pub fn addresses(&self) -> Range<u64> {
+        let start = self.loads().map(|load| load.address).min();
+        let end = self
+            .loads()
+            .map(|load| load.address.saturating_add(load.file_size))
+            .max();
+        start.unwrap_or(0)..end.unwrap_or(0)
+    }
+
     /// The file offset of the byte at an address.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         let load = self.load_at(address)?;

@@ -28,6 +28,13 @@ pub struct RuntimeStack<'a> {
 }
 
 impl StackPart {
+    pub(crate) fn location(&self) -> Option<u32> {
+        match *self {
+            Self::Location(number) => Some(number),
+            _ => None,
+        }
+    }
+
     /// Appends it to native words, as part of the last one if it continues that.
     pub(crate) fn push_to(self, words: &mut Vec<[u8; 4]>) {
         let (kind, value) = match self {

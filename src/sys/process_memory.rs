@@ -1,7 +1,9 @@
 //! Reads the memory of a process that we may trace, without stopping it.
 
-/// Fills `buffer` from `address` in a thread's process. Returns whether all of it could be read.
-pub fn read(tid: u32, address: u64, buffer: &mut [u8]) -> bool {
+use std::io;
+
+/// Fills all of `buffer` from `address` in a thread's process.
+pub fn read(tid: u32, address: u64, buffer: &mut [u8]) -> io::Result<()> {
     let remote = libc::iovec {
         iov_base: std::ptr::without_provenance_mut(address as usize),
         iov_len: buffer.len(),
@@ -12,5 +14,9 @@ pub fn read(tid: u32, address: u64, buffer: &mut [u8]) -> bool {
     };
     // SAFETY: the kernel writes only to `buffer`, and uses the other address in the other process.
     let len = unsafe { libc::process_vm_readv(tid as libc::pid_t, &local, 1, &remote, 1, 0) };
-    usize::try_from(len) == Ok(buffer.len())
+    match usize::try_from(len) {
+        Ok(len) if len == buffer.len() => Ok(()),
+        Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+        Err(_) => Err(io::Error::last_os_error()),
+    }
 }

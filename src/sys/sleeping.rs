@@ -62,7 +62,7 @@ fn user_stack(tid: u32, system_call: &[u8], limit: usize) -> Option<UserStack> {
     while bytes.len() < limit {
         let (done, address) = (bytes.len(), stack_pointer.wrapping_add(bytes.len() as u64));
         bytes.resize(done + (STEP - address % STEP) as usize, 0);
-        if !process_memory::read(tid, address, &mut bytes[done..]) {
+        if process_memory::read(tid, address, &mut bytes[done..]).is_err() {
             bytes.truncate(done);
             break;
         }

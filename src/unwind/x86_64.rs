@@ -105,6 +105,10 @@ fn sets_frame_pointer(code: &[u8]) -> bool {
     memchr::memmem::rfind(code, MOV_RSP_TO_RBP).is_some()
 }
 
+pub fn ends_in_call(code: &[u8]) -> bool {
+    last_call(code).is_some()
+}
+
 fn last_call(code: &[u8]) -> Option<Call> {
     if let Some([0xe8, distance @ ..]) = code.last_chunk::<5>() {
         return Some(Call::Direct(i32::from_le_bytes(*distance).into()));

@@ -266,15 +266,18 @@ impl Advice {
                 "a return probe hid a caller; record without the probe, or with frame pointers on Linux 6.11 or later"
             }
             StopReason::StackSwitch => {
-                "Go's runtime had left the goroutine's stack, as it does to grow it"
+                "Go's runtime had left the goroutine's stack, as it does to grow it; 'reperf record -g' as root follows it on x86-64"
             }
             StopReason::NoStack => "the stack could not be read, as while a process execs or exits",
             StopReason::Skid => {
                 "a precise event's stack is from after its instruction; record an event without :p or :P, as 'reperf record -g' does"
             }
             StopReason::NoRegisters => NO_REGISTERS,
+            StopReason::Unverified => {
+                "their Java code was first read after a garbage collection, which may have replaced it, or the JVM had exited; record for longer"
+            }
             StopReason::Unsupported => {
-                "only x86-64 and AArch64 code is unwound; record other code with --call-graph fp"
+                "only x86 and AArch64 code is unwound; record other code with --call-graph fp"
             }
         };
         why.to_owned()

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 14] = [
-    "base", "format", "sys", "events", "binary", "session", "unwind", "symbols", "model",
-    "profile", "analysis", "capture", "views", "cli",
+const LAYERS: [&str; 15] = [
+    "base", "format", "sys", "events", "binary", "session", "unwind", "runtimes", "symbols",
+    "model", "profile", "analysis", "capture", "views", "cli",
 ];
 
 fn source() -> PathBuf {

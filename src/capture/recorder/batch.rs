@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::sample_program::RuntimeState;
 use super::state::SYNTHESIZED;
 use crate::format::{Attr, Endian, RawRecord, Record, SampleId, Writer};
 
@@ -28,6 +29,8 @@ pub struct Entry {
     pub stripped: bool,
     /// The pages of its stack that were captured with a sample.
     pub pages: Range<usize>,
+    /// Its index in the batch's `runtime_states`.
+    pub runtime: Option<u32>,
 }
 
 /// What one source found in one pass.
@@ -39,6 +42,9 @@ pub struct Batch {
     pub bytes: Vec<u8>,
     pub samples: Vec<Entry>,
     pub side_band: Vec<Entry>,
+    pub runtime_states: Vec<RuntimeState>,
+    /// The memory that those take.
+    runtime_bytes: usize,
     /// For each event, the samples given up for lack of memory. Empty if none were.
     pub dropped: Vec<u64>,
     pub lost_side_band: u64,
@@ -89,8 +95,19 @@ impl Batch {
         Some(())
     }
 
+    pub fn add_runtime_state(&mut self, state: RuntimeState) -> u32 {
+        if let RuntimeState::Python(stack) = &state {
+            self.runtime_bytes += size_of_val(&stack.frames[..]);
+        }
+        self.runtime_bytes += size_of_val(&state);
+        self.runtime_states.push(state);
+        self.runtime_states.len() as u32 - 1
+    }
+
     pub fn size(&self) -> usize {
-        self.bytes.len() + size_of::<Entry>() * (self.samples.len() + self.side_band.len())
+        self.bytes.len()
+            + self.runtime_bytes
+            + size_of::<Entry>() * (self.samples.len() + self.side_band.len())
     }
 }
 
@@ -131,6 +148,8 @@ impl Backlog {
             bytes: self.spare.lock().pop().unwrap_or_default(),
             samples: Vec::new(),
             side_band: Vec::new(),
+            runtime_states: Vec::new(),
+            runtime_bytes: 0,
             dropped: Vec::new(),
             lost_side_band: 0,
             has_overflowed: false,

@@ -172,7 +172,7 @@ impl Coordinator {
     /// and mappings. The second names the stacks of waiting threads, and is always written.
     fn snapshot(&mut self, time: u64) -> (Vec<u8>, Vec<u8>) {
         let (mut state, mut first) = (self.state.snapshot(), Vec::new());
-        self.pool.cgroups.forget_written();
+        self.pool.forget_written();
         if let Some(threads) = (self.threads.as_ref()).filter(|_| self.stopped() != Some(time)) {
             let start = state.len();
             threads.describe(time, &mut state);
@@ -196,6 +196,7 @@ impl Coordinator {
         if let ObjectKind::Jit(image) = &key.kind {
             (self.summary.advice).note_runtime(&image.program, self.state.command_line(pid));
         }
+        self.shared.shortfalls.note_hit(&key, &self.shared);
         let Some(identity) = key.identity else { return };
         self.cache_writer
             .keep(&key, identity, &MappedFile::of(pid, mapping, &key.path));
@@ -247,6 +248,15 @@ impl Coordinator {
         self.put_hashes(true, &mut records);
         if let Some(threads) = &mut self.threads {
             threads.end_file(time, &mut records);
+        }
+        for why in self.shared.shortfalls.lines(&self.shared) {
+            put_note(
+                Note::UnreadRuntime {
+                    why: why.as_str().into(),
+                },
+                &mut records,
+            );
+            self.summary.notices.extend(last.then_some(why));
         }
         put_note(Note::Stopped { time }, &mut records);
         records

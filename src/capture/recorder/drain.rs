@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::batch::{Batch, Entry, Shed};
 use super::mmap_watcher::Route;
-use super::pages::PageInbox;
+use super::sample_program::Inbox;
 use super::shared::Shared;
 use super::sources::{RingReader, Sources};
 use super::{Destination, Error, Options, Summary, coordinator, sequencer, threads};
@@ -114,7 +114,7 @@ impl Drainer {
             let mut intake = Intake {
                 shared: &self.shared,
                 is_side_band: reader.is_side_band,
-                pages: reader.pages.as_mut(),
+                inbox: reader.inbox.as_mut(),
                 batch,
             };
             reader.ring.drain(|bytes| {
@@ -154,7 +154,7 @@ pub fn replay(
         let mut intake = Intake {
             shared: &shared,
             is_side_band: false,
-            pages: None,
+            inbox: None,
             batch: &mut batch,
         };
         RawRecord::all(&records, Endian::NATIVE).for_each(|raw| _ = intake.take(raw));
@@ -170,7 +170,7 @@ pub fn replay(
 struct Intake<'a> {
     shared: &'a Shared,
     is_side_band: bool,
-    pages: Option<&'a mut PageInbox>,
+    inbox: Option<&'a mut Inbox>,
     batch: &'a mut Batch,
 }
 
@@ -179,7 +179,10 @@ impl Intake<'_> {
         // Tasks and mappings that share this ring may be among what it lost.
         self.batch.has_overflowed |=
             raw.kind == record_kind::LOST && self.shared.sources.tracking.events.is_empty();
-        let Some((inbox, capture)) = self.pages.as_mut().zip(self.shared.sources.pages.as_ref())
+        let Some((inbox, capture)) = self
+            .inbox
+            .as_mut()
+            .zip(self.shared.sources.program.as_ref())
         else {
             return self.admit(raw);
         };
@@ -187,7 +190,7 @@ impl Intake<'_> {
             record_kind::SAMPLE if inbox.owns(raw) => inbox.add(capture, raw),
             record_kind::SAMPLE => {
                 self.admit(raw);
-                self.pages.as_mut().map(|inbox| inbox.clear())
+                self.inbox.as_mut().map(|inbox| inbox.clear())
             }
             record_kind::LOST => {
                 inbox.clear();
@@ -199,7 +202,8 @@ impl Intake<'_> {
                 let Record::Lost { count, .. } = Record::decode(raw).ok()? else {
                     return None;
                 };
-                let count = Some(inbox.without_pages(capture, count)).filter(|&count| count > 0)?;
+                let count =
+                    Some(inbox.without_messages(capture, count)).filter(|&count| count > 0)?;
                 let id = SampleId {
                     id: layouts[event].ids[0],
                     ..SampleId::decode_trailer(raw, attr).ok()?
@@ -258,10 +262,12 @@ impl Intake<'_> {
             SampleId::peek_sample(raw, attr).ok()?
         };
         let bytes = start..self.batch.bytes.len();
-        match self.pages.as_ref().map(|inbox| inbox.pages_of(&id)) {
-            Some(pages) if shed < Shed::Pages => self.batch.bytes.extend_from_slice(pages),
-            pages => stripped |= pages.is_some_and(|pages| !pages.is_empty()),
+        let (pages, runtime) = (self.inbox.as_mut()).map_or((&[][..], None), |it| it.take(&id));
+        match shed < Shed::Pages {
+            true => self.batch.bytes.extend_from_slice(pages),
+            false => stripped |= !pages.is_empty(),
         }
+        let runtime = runtime.map(|state| self.batch.add_runtime_state(state));
         self.batch.samples.push(Entry {
             time: id.time,
             pages: bytes.end..self.batch.bytes.len(),
@@ -270,6 +276,7 @@ impl Intake<'_> {
             task: Some((id.pid, id.tid)),
             is_sleeper: false,
             stripped,
+            runtime,
         });
         Some(())
     }

@@ -13,6 +13,7 @@ use super::batch::Batch;
 use super::command_lines::CommandLineReader;
 use super::files::{HeldFile, MappedFile};
 use super::moved_text::{MovedText, Original};
+use super::sample_program::Dispatcher;
 use super::shared::Shared;
 use super::{synthesize, threads};
 use crate::base::{CpuMode, Identity};
@@ -55,6 +56,7 @@ pub struct MmapWatcher {
     /// Their mappings at the last look, if events do not report all: each with its inode.
     listed_maps: FxHashSet<(u32, std::ops::Range<u64>, u64)>,
     moved_text: MovedText,
+    dispatcher: Dispatcher,
     has_missed_side_band: bool,
     next_description: Instant,
 }
@@ -68,6 +70,7 @@ impl MmapWatcher {
             pruned_to: 0,
             listed_maps: FxHashSet::default(),
             moved_text: MovedText::default(),
+            dispatcher: Dispatcher::default(),
             has_missed_side_band: false,
             next_description: Instant::now(),
         }
@@ -117,6 +120,7 @@ impl MmapWatcher {
     fn prune(&mut self) {
         self.processes.retain(|&pid| !synthesize::is_gone(pid));
         self.pruned_to = self.processes.len();
+        self.dispatcher.retain(|pid| self.processes.contains(&pid));
         self.moved_text.retain(|pid| self.processes.contains(&pid));
         if let Some(reader) = &mut self.command_lines {
             reader.retain(&self.processes);
@@ -173,18 +177,21 @@ impl MmapWatcher {
                 if exec {
                     runtimes.note_exec(pid, entry.time);
                     self.moved_text.note_end(pid);
+                    self.dispatcher.note_end(pid);
                 }
             }
             Record::Fork { task, synthesized } => {
                 self.processes.insert(task.pid);
                 if task.pid == task.tid && !synthesized {
                     runtimes.note_fork(task.ppid, task.pid, entry.time);
+                    self.dispatcher.note_fork(task.ppid, task.pid);
                 }
             }
             Record::Exit(task) if task.pid == task.tid => {
                 self.processes.remove(&task.pid);
                 runtimes.note_end(task.pid);
                 self.moved_text.note_end(task.pid);
+                self.dispatcher.note_end(task.pid);
             }
             Record::Mmap(map) if map.mode == CpuMode::User && !map.data => {
                 let original = self.original_of(&map, entry.time, batch.drained_at)?;
@@ -193,6 +200,7 @@ impl MmapWatcher {
                     pgoff: original.offset,
                     ..map
                 };
+                self.find_runtime(&map, original.identity);
                 map.extended.as_mut()?.file = FileId::Identity(original.identity);
                 let attr = &self.shared.sources.layouts[entry.event].attr;
                 let id = SampleId::decode_trailer(raw, attr).ok()?;
@@ -231,6 +239,23 @@ impl MmapWatcher {
             offset: map.pgoff,
             identity: identity?,
         })
+    }
+
+    /// Has the samples of a process that maps a runtime go to that runtime's BPF program.
+    fn find_runtime(&mut self, map: &Mmap, identity: Identity) -> Option<()> {
+        let program = (self.shared.sources.program.as_ref())
+            .filter(|_| !self.shared.options.no_memory_reads)?;
+        if map.path == b"[vdso]" {
+            self.dispatcher.note_vdso(program, map.pid, map.start);
+        }
+        let held = self.shared.files.lookup(identity)?;
+        let (runtime, bias) = (
+            held.built_in()?,
+            held.table
+                .binary()
+                .bias(map.start, map.pgoff..map.pgoff.checked_add(map.len)?)?,
+        );
+        (self.dispatcher).note_runtime(program, map.pid, identity.id(), runtime, bias)
     }
 
     /// For code that is not the `outer` file's own.

@@ -69,7 +69,7 @@ impl MovedText {
             .iter()
             .rfind(|it| it.inode == inode && it.offset == 0)?;
         let mut magic = [0; 4];
-        (process_memory::read(map.pid, first.start, &mut magic) && magic == *b"\x7fELF")
+        (process_memory::read(map.pid, first.start, &mut magic).is_ok() && magic == *b"\x7fELF")
             .then_some(())?;
         let mapped = MappedFile {
             pid: map.pid,
@@ -92,7 +92,7 @@ impl MovedText {
             .zip((map.start..).step_by(COMPARED_AT_ONCE));
         let is_same = |(part, address): (&[u8], u64)| {
             let copy = &mut copy[..part.len()];
-            process_memory::read(map.pid, address, copy) && copy == part
+            process_memory::read(map.pid, address, copy).is_ok() && copy == part
         };
         (code.contains(&offset) && map.len - len < HUGE_PAGE && parts.all(is_same)).then(|| {
             Original {

@@ -13,9 +13,11 @@ use super::files::{Files, MAX_HELD};
 use super::jit::{MAX_RUNTIMES, Runtimes};
 use super::off_cpu::FollowedThreads;
 use super::options::{BuildIds, Options};
+use super::runtime_notices::Shortfalls;
 use super::sources::Sources;
 use crate::binary::{Cache, Store, StoreOptions};
 use crate::events::Target;
+use crate::runtimes::Locations;
 use crate::sys::signals::Flag;
 
 /// The memory for records that wait to be unwound and written.
@@ -33,6 +35,9 @@ pub struct Shared {
     pub backlog: Backlog,
     pub files: Files,
     pub runtimes: Runtimes,
+    /// The places in Python and Java code that samples were in.
+    pub locations: Locations,
+    pub shortfalls: Shortfalls,
     /// The device that the recording is written to.
     pub disk: Option<u64>,
     /// When a new file was asked for.
@@ -85,6 +90,8 @@ impl Shared {
             backlog: Backlog::new((cpus * BACKLOG_PER_CPU).clamp(MIN_BACKLOG, MAX_BACKLOG)),
             files: Files::new(store, (spare_fds / 4).clamp(1, MAX_HELD)),
             runtimes: Runtimes::new((spare_fds / 16).clamp(1, MAX_RUNTIMES)),
+            locations: Locations::default(),
+            shortfalls: Shortfalls::default(),
             switch_request: Mutex::default(),
             pauses: AtomicU64::new(0),
             ending: OnceLock::new(),
@@ -92,6 +99,11 @@ impl Shared {
             output_full: Flag::new()?,
             closed: Flag::new()?,
         }))
+    }
+
+    /// Whether the code and the runtimes of sampled processes are read while they are unwound.
+    pub fn reads_runtimes(&self) -> bool {
+        !self.options.no_memory_reads && !self.sources.keeps_stacks()
     }
 
     /// The cache, unless it is to be left alone.

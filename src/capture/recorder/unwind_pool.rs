@@ -11,12 +11,13 @@ use super::coverage::Coverage;
 use super::jit::JitEvent;
 use super::losses::Losses;
 use super::options::BuildIds;
+use super::output::put_note;
 use super::sequencer::Round;
 use super::shared::Shared;
 use super::state::{SYNTHESIZED, State};
 use super::synthesize::is_gone;
 use super::worker::{Context, Hit, Work, Worker};
-use crate::format::{Endian, RawRecord, Record, SampleId, Task, ThreadState};
+use crate::format::{Endian, Note, RawRecord, Record, SampleId, Task, ThreadState};
 use crate::model::Endings;
 use crate::session::{Change, Moment};
 use crate::sys::priority::raise_share;
@@ -41,7 +42,8 @@ pub struct UnwindPool {
     /// The pids and tids of the live threads that the kernel no longer had, and when that was.
     gone: (FxHashSet<(u32, u32)>, Instant),
     pub losses: Losses,
-    pub cgroups: CgroupPaths,
+    cgroups: CgroupPaths,
+    written_locations: FxHashSet<u32>,
     pub coverage: Coverage,
 }
 
@@ -58,9 +60,10 @@ impl UnwindPool {
         }
         Self {
             cgroups,
+            written_locations: FxHashSet::default(),
             gone: (FxHashSet::default(), Instant::now()),
             coverage: Coverage::new(shared.sources.layouts.len()),
-            workers: (0..size).map(|_| Worker::new(&shared.sources)).collect(),
+            workers: (0..size).map(|_| Worker::new(&shared)).collect(),
             pool: (size > 1).then(|| pool.build().ok()).flatten(),
             tables: Vec::new(),
             mapped: Vec::new(),
@@ -95,6 +98,7 @@ impl UnwindPool {
         }
         self.work(&shares, state, turns.len() >= WORTH_SHARING);
         self.put_cgroups(state, out);
+        self.put_locations(out);
         self.interleave(&turns, &side_band, out);
     }
 
@@ -148,12 +152,34 @@ impl UnwindPool {
             }
         });
         self.put_cgroups(state, out);
+        self.put_locations(out);
     }
 
     fn put_cgroups(&mut self, state: &State, out: &mut Vec<u8>) {
         for id in self.workers.iter_mut().flat_map(|it| it.cgroups.drain(..)) {
             self.cgroups.put_path(id, state, out);
         }
+    }
+
+    /// Appends the notes of the runtimes' locations that samples have had, unless this file has them.
+    fn put_locations(&mut self, out: &mut Vec<u8>) {
+        for number in self
+            .workers
+            .iter_mut()
+            .flat_map(|it| it.runtime_frames.used.drain(..))
+        {
+            if self.written_locations.insert(number)
+                && let Some(location) = self.shared.locations.get(number)
+            {
+                put_note(Note::RuntimeLocation { number, location }, out);
+            }
+        }
+    }
+
+    /// Makes later samples bring their cgroups' paths and their locations again.
+    pub fn forget_written(&mut self) {
+        self.cgroups.forget_written();
+        self.written_locations.clear();
     }
 
     fn take_side_band(
@@ -247,9 +273,8 @@ impl UnwindPool {
         self.tables
             .resize_with(state.timeline.objects.ids().len(), OnceLock::new);
         let context = &Context {
-            sources: &self.shared.sources,
+            shared: &self.shared,
             timeline: &state.timeline,
-            files: &self.shared.files,
             framed: &self.shared.runtimes.framed(),
             tables: &self.tables,
         };

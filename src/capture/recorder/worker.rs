@@ -5,29 +5,28 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashSet;
 
 use super::batch::{Batch, Entry};
-use super::files::{Files, MappedFile};
+use super::files::MappedFile;
 use super::output::put_note;
-use super::sources::Sources;
+use super::runtime_frames::{RuntimeFrames, TimedMemory};
+use super::sample_program::RuntimeState;
+use super::shared::Shared;
 use crate::base::StopReason::{BadFrame, JitEdge, JitFrame, NoRegisters, NoRule, StackSwitch};
 use crate::base::{Arch, CpuMode, ObjectId, ObjectKind, StopReason};
 use crate::format::{
-    Callchain, Endian, Note, Registers, Sample, ThreadState, Words, Writer, sample_bit,
+    Callchain, Endian, Note, Registers, RuntimeStack, Sample, ThreadState, Words, Writer,
+    sample_bit,
 };
 use crate::model::Endings;
 use crate::session::{AddressSpace, Mapping, Moment, Timeline, View, VirtualMachine};
-use crate::sys::{clock, process_memory};
-use crate::unwind::{
-    Code, Frame, PAGE, Pages, ProcessMemory, Snapshot, UnwindTable, Unwinder, pointers_mask,
-};
+use crate::unwind::{Code, Frame, PAGE, Pages, Snapshot, UnwindTable, Unwinder, pointers_mask};
 
 /// A sample, and its moment in the timeline.
 pub type Work<'a> = (&'a Batch, &'a Entry, Moment);
 
 /// What all workers read during one round.
 pub struct Context<'a> {
-    pub sources: &'a Sources,
+    pub shared: &'a Shared,
     pub timeline: &'a Timeline,
-    pub files: &'a Files,
     /// The processes whose generated code keeps frame pointers.
     pub framed: &'a FxHashSet<u32>,
     /// One for each object. They last one round, so that a file that changes is noticed.
@@ -40,23 +39,13 @@ pub struct Hit {
     pub mapping: Mapping,
 }
 
-/// The memory of the sampled processes, timed by the samples' clock.
-struct TimedMemory {
-    clock: i32,
-}
-
-impl ProcessMemory for TimedMemory {
-    fn read(&self, tid: u32, address: u64, page: &mut [u8; PAGE]) -> Option<(u64, u64)> {
-        let before = clock::now(self.clock)?;
-        process_memory::read(tid, address, page).then_some((before, clock::now(self.clock)?))
-    }
-}
-
 #[derive(Default)]
 pub struct Worker {
     unwinder: Unwinder,
     frames: Vec<Frame>,
     chain: Vec<u8>,
+    pub runtime_frames: RuntimeFrames,
+    runtime_words: Vec<[u8; 4]>,
     is_hit: Vec<bool>,
     /// The records of the last round, and where each sample's ends.
     pub records: Vec<u8>,
@@ -72,9 +61,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(sources: &Sources) -> Self {
+    pub fn new(shared: &Shared) -> Self {
         let timed = |clock| Unwinder::with_memory(Box::new(TimedMemory { clock }));
-        let clock = sources.steady_clock().filter(|_| !sources.keeps_stacks());
+        let clock = shared
+            .sources
+            .steady_clock()
+            .filter(|_| shared.reads_runtimes());
         Self {
             unwinder: clock.map(timed).unwrap_or_default(),
             ..Self::default()
@@ -101,30 +93,81 @@ impl Worker {
         if let Some(state) = ThreadState::of(raw) {
             return self.convert_sleeper(state, pages, moment, context);
         }
-        let attr = &context.sources.layouts[entry.event].attr;
-        let recorded = &context.sources.recorded.get(entry.event)?.attr;
+        let attr = &context.shared.sources.layouts[entry.event].attr;
+        let recorded = &context.shared.sources.recorded.get(entry.event)?.attr;
         let mut sample = Sample::decode(raw, attr).ok()?;
-        sample.id.id = context.sources.recorded_id(entry.event, sample.id.id);
+        sample.id.id = context
+            .shared
+            .sources
+            .recorded_id(entry.event, sample.id.id);
         let view = context.timeline.view(sample.id.pid, sample.id.tid, moment);
         let mut chain = std::mem::take(&mut self.chain);
         let mut callchain = sample.callchain;
+        let runtime = entry
+            .runtime
+            .map(|index| &batch.runtime_states[index as usize]);
         if attr.samples(sample_bit::STACK_USER) {
             let snapshot = Snapshot {
                 pages: Pages::new(pages),
+                goroutine: match runtime {
+                    Some(&RuntimeState::Go(goroutine)) => Some(goroutine),
+                    _ => None,
+                },
                 ..Snapshot::of(Arch::host(), attr, &sample)
             };
             let stop = self.unwind(&sample, &snapshot, entry.stripped, &view, context);
             self.plan_pages(&snapshot, stop, context);
             self.endings[stop as usize] += u64::from(!self.frames.is_empty());
             callchain = self.chain_of(&sample, stop, &mut chain);
+            if let Some(RuntimeState::Python(stack)) = runtime {
+                let frames = self
+                    .frames
+                    .iter()
+                    .copied()
+                    .zip(self.unwinder.stack_pointers());
+                let mut maps = MappingFinder::new(view.user_space(sample.mode()));
+                (self.runtime_frames).add_python(
+                    stack,
+                    (frames, !stop.is_cut()),
+                    |at| maps.find(at),
+                    context,
+                );
+            }
+        } else {
+            self.name_kernels_chain(&sample, &view, context);
         }
         self.mark_hits(&sample, callchain, &view, moment, context);
+        self.runtime_words.clear();
         if !recorded.samples(sample_bit::STACK_USER) {
-            sample.callchain = callchain;
+            self.runtime_frames.end(&mut self.runtime_words);
+            (sample.callchain, sample.runtime_stack) =
+                (callchain, RuntimeStack::new(&self.runtime_words));
         }
         let encoded = sample.encode(recorded, &mut Writer::native(&mut self.records));
         self.chain = chain;
         encoded.ok()
+    }
+
+    /// Names the Java frames of a sample that we do not unwind.
+    #[inline]
+    fn name_kernels_chain(&mut self, sample: &Sample, view: &View, context: &Context) {
+        self.runtime_frames.begin();
+        if view.virtual_machine().is_none() || !sample.branches.is_empty() {
+            return;
+        }
+        let mut runs = Callchain::new(sample.callchain).runs(sample.mode());
+        let user = runs
+            .find(|run| run.mode == CpuMode::User)
+            .map(|run| run.addresses);
+        let only =
+            (sample.callchain.is_empty() && sample.mode() == CpuMode::User).then_some(sample.ip);
+        let addresses = only.into_iter().chain(user.unwrap_or_default().iter());
+        let frames = addresses.enumerate().map(|(depth, address)| Frame {
+            address,
+            exact: depth == 0,
+        });
+        self.runtime_frames
+            .add_java(frames, view, sample.id.time, context);
     }
 
     /// Gives a thread that was found asleep its user frames. `memory` holds its two pointers and
@@ -136,7 +179,8 @@ impl Worker {
         moment: Moment,
         context: &Context,
     ) -> Option<()> {
-        let (events, mut chain) = (&context.sources.recorded, Vec::new());
+        let (events, mut chain, mut words) =
+            (&context.shared.sources.recorded, Vec::new(), Vec::new());
         if let Some((event, mut sample)) = state.decode_sample(events, Endian::NATIVE) {
             let view = context.timeline.view(state.pid, state.tid, moment);
             if let Some(snapshot) = sleeper_snapshot(&sample, memory) {
@@ -146,6 +190,8 @@ impl Worker {
                     stop => stop,
                 };
                 sample.callchain = self.chain_of(&sample, stop, &mut chain);
+                self.runtime_frames.end(&mut words);
+                sample.runtime_stack = RuntimeStack::new(&words);
             }
             self.mark_hits(&sample, sample.callchain, &view, moment, context);
             let mut record = Vec::new();
@@ -158,7 +204,7 @@ impl Worker {
 
     /// Notes the hits of a stack that is carried over from an earlier file.
     pub fn revisit(&mut self, state: &ThreadState, now: Moment, context: &Context) -> Option<()> {
-        let events = &context.sources.recorded;
+        let events = &context.shared.sources.recorded;
         let (event, sample) = state.decode_sample(events, Endian::NATIVE)?;
         let view = context.timeline.view(state.pid, state.tid, now);
         let (mut chain, mut callchain) = (Vec::new(), sample.callchain);
@@ -168,6 +214,11 @@ impl Worker {
             let stop = self.unwind(&sample, &snapshot, false, &view, context);
             callchain = self.chain_of(&sample, stop, &mut chain);
         }
+        let locations = sample
+            .runtime_stack
+            .parts()
+            .filter_map(|part| part.location());
+        self.runtime_frames.used.extend(locations);
         // Readers name generated code by the time at which the stack was taken.
         let time = sample.id.time;
         self.mark_hits(&sample, callchain, &view, Moment { time, ..now }, context);
@@ -197,7 +248,14 @@ impl Worker {
             Some(mapping) => context.code(view, mapping, address, loaded),
             None => Code::Unmapped,
         };
-        let stop = match self.unwinder.unwind(snapshot, code_at, &mut self.frames) {
+        self.runtime_frames.begin();
+        let java = self.runtime_frames.java(view, snapshot.time, context);
+        let mut java = java.filter(|_| Arch::host() == Arch::X86_64);
+        let managed = java.as_mut().map(|it| it as _);
+        let stop = match self
+            .unwinder
+            .unwind_with(snapshot, code_at, managed, &mut self.frames)
+        {
             StopReason::StackExhausted | StopReason::NoStack if stripped => StopReason::Overloaded,
             stop => stop,
         };
@@ -206,6 +264,7 @@ impl Worker {
         if sample.mode() != CpuMode::User && self.frames.first().is_some_and(is_unmapped) {
             self.frames.clear();
         }
+        (self.runtime_frames).add_java(self.frames.iter().copied(), view, snapshot.time, context);
         stop
     }
 
@@ -218,7 +277,7 @@ impl Worker {
             }
             _ => return None,
         };
-        let capture = context.sources.pages.as_ref()?;
+        let capture = context.shared.sources.program.as_ref()?;
         capture.learn(snapshot.stack_pointer()?, &self.unwinder.extents(), copied);
         Some(())
     }
@@ -310,10 +369,10 @@ impl<'a> Context<'a> {
             loaded.push(mapping.object);
             let key = self.timeline.objects.key(mapping.object);
             match key.kind {
-                ObjectKind::Vdso => self.files.vdso(key.identity?).cloned(),
+                ObjectKind::Vdso => self.shared.files.vdso(key.identity?).cloned(),
                 _ => {
                     let mapped = MappedFile::of(pid, mapping, &key.path);
-                    Some(self.files.get(key.identity?, &mapped)?.table.clone())
+                    Some(self.shared.files.get(key.identity?, &mapped)?.table.clone())
                 }
             }
         });

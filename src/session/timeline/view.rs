@@ -43,6 +43,11 @@ impl<'a> View<'a> {
         self.process?.virtual_machine
     }
 
+    /// When its process's program started. Zero if that was before the recording.
+    pub(crate) fn started(&self) -> u64 {
+        self.process.map_or(0, |process| process.started)
+    }
+
     /// The maps that hold the user frames of a sample taken in `mode`.
     #[inline]
     pub fn user_space(&self, mode: CpuMode) -> Option<&'a AddressSpace> {

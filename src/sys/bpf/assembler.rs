@@ -1,5 +1,5 @@
 //! Builds BPF programs at run time, so that installing needs no compiler for them.
-//! The encoding is that of RFC 9669. All arithmetic and memory accesses are 64 bits wide.
+//! The encoding is that of RFC 9669. All arithmetic is 64 bits wide.
 
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -42,10 +42,13 @@ impl From<i32> for Operand {
 pub enum Operation {
     Add = 0x00,
     Subtract = 0x10,
+    Multiply = 0x20,
+    Or = 0x40,
     And = 0x50,
     ShiftLeft = 0x60,
     ShiftRight = 0x70,
     Remainder = 0x90,
+    Xor = 0xa0,
     Move = 0xb0,
 }
 
@@ -65,6 +68,7 @@ pub enum Condition {
 pub enum Helper {
     MapLookupElem = 1,
     GetSmpProcessorId = 8,
+    TailCall = 12,
     GetCurrentPidTgid = 14,
     PerfEventOutput = 25,
     GetCurrentTask = 35,
@@ -133,6 +137,20 @@ impl Assembler {
     /// `to = the word at base + offset`
     pub fn load(&mut self, to: Register, base: Register, offset: i16) -> &mut Self {
         self.emit(0x79, to as u8, base as u8, offset, 0)
+    }
+
+    /// Like [`Assembler::load`], for four bytes.
+    pub fn load_half(&mut self, to: Register, base: Register, offset: i16) -> &mut Self {
+        self.emit(0x61, to as u8, base as u8, offset, 0)
+    }
+
+    pub fn load_byte(&mut self, to: Register, base: Register, offset: i16) -> &mut Self {
+        self.emit(0x71, to as u8, base as u8, offset, 0)
+    }
+
+    pub fn set_wide(&mut self, to: Register, value: u64) -> &mut Self {
+        self.emit(0x18, to as u8, 0, 0, value as i32)
+            .emit(0, 0, 0, 0, (value >> 32) as i32)
     }
 
     /// `the word at base + offset = value`

@@ -10,6 +10,7 @@ use crate::format::{Endian, Reader, until_nul};
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 
 pub struct KernelTypes {
     bytes: Vec<u8>,
@@ -24,6 +25,8 @@ pub struct KernelTypes {
 struct Type {
     name: u32,
     kind: u32,
+    /// What a typedef stands for.
+    target: usize,
     /// The number of its members, and where they are.
     count: usize,
     members: usize,
@@ -71,9 +74,12 @@ impl KernelTypes {
 
     /// A member's type and its offset in bits. It may be inside nameless members.
     fn member(&mut self, id: usize, name: &str) -> Option<(usize, u32)> {
-        let parent = self
-            .get(id)
-            .filter(|it| matches!(it.kind, STRUCT | UNION))?;
+        let parent = self.get(id)?;
+        if parent.kind == TYPEDEF {
+            return self.member(parent.target, name);
+        } else if !matches!(parent.kind, STRUCT | UNION) {
+            return None;
+        }
         (0..parent.count).find_map(|index| {
             let [own_name, id, offset] = self.words(parent.members + 12 * index)?;
             // The top byte is the width of a bit field.
@@ -102,10 +108,11 @@ impl KernelTypes {
     }
 
     fn at(&self, start: usize) -> Option<Type> {
-        let [name, info, _] = self.words(start).filter(|_| start < self.end)?;
+        let [name, info, target] = self.words(start).filter(|_| start < self.end)?;
         Some(Type {
             name,
             kind: info >> 24 & 0x1f,
+            target: target as usize,
             count: info as usize & 0xffff,
             members: start + 12,
         })

@@ -8,8 +8,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
+use bstr::ByteSlice;
 use rustix::mm::{MapFlags, ProtFlags};
 
+use crate::format::until_nul;
 pub use assembler::{Assembler, Condition, Helper, Label, Operation, Register};
 pub use btf::KernelTypes;
 
@@ -17,9 +19,12 @@ const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const PROG_LOAD: i32 = 5;
 const MAP_TYPE_ARRAY: u32 = 2;
+const MAP_TYPE_PROG_ARRAY: u32 = 3;
 const MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
+const MAP_TYPE_LRU_HASH: u32 = 9;
 const F_MMAPABLE: u32 = 1 << 10;
 const PROG_TYPE_PERF_EVENT: u32 = 7;
+const LOG_BYTES: usize = 16 << 20;
 
 /// Two `u32` fields of `union bpf_attr`, as one word.
 fn pair(first: u32, second: u32) -> u64 {
@@ -38,14 +43,34 @@ unsafe fn bpf(command: i32, attr: &[u64]) -> io::Result<i32> {
     }
 }
 
-fn create_map(kind: u32, value_size: usize, count: usize, flags: u32) -> io::Result<OwnedFd> {
+fn create_map(
+    kind: u32,
+    (key_size, value_size): (usize, usize),
+    count: usize,
+    flags: u32,
+) -> io::Result<OwnedFd> {
     let attr = [
-        pair(kind, 4),
+        pair(kind, key_size as u32),
         pair(value_size as u32, count as u32),
         pair(flags, 0),
     ];
     // SAFETY: there is no pointer, and on success the descriptor is new and has no other owner.
     unsafe { bpf(MAP_CREATE, &attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+/// # Safety
+/// `K` and `V` must be as large as the map's keys and values.
+unsafe fn update<K, V>(map: &OwnedFd, key: &K, value: &V) -> io::Result<()> {
+    let key = std::ptr::from_ref(key).expose_provenance() as u64;
+    let value = std::ptr::from_ref(value).expose_provenance() as u64;
+    // SAFETY: the kernel only reads a key and a value, whose sizes the caller vouches for.
+    unsafe {
+        bpf(
+            MAP_UPDATE_ELEM,
+            &[pair(map.as_raw_fd() as u32, 0), key, value, 0],
+        )
+    }
+    .map(drop)
 }
 
 /// An array map that we read and write in place. A system call on a map would keep BPF programs
@@ -66,7 +91,7 @@ unsafe impl Sync for SharedArray {}
 impl SharedArray {
     /// `count` elements of `words` words each, all zero. Needs Linux 5.5.
     pub fn new(words: usize, count: usize) -> io::Result<Self> {
-        let fd = create_map(MAP_TYPE_ARRAY, 8 * words, count, F_MMAPABLE)?;
+        let fd = create_map(MAP_TYPE_ARRAY, (4, 8 * words), count, F_MMAPABLE)?;
         let (anywhere, len) = (std::ptr::null_mut(), 8 * words * count);
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
@@ -100,40 +125,85 @@ impl Drop for SharedArray {
     }
 }
 
-/// The events through which a program writes records, one for each CPU.
-pub struct EventArray(OwnedFd);
+/// An array of what descriptors refer to.
+pub struct FdArray(OwnedFd);
 
-impl EventArray {
-    pub fn new(cpus: usize) -> io::Result<Self> {
-        create_map(MAP_TYPE_PERF_EVENT_ARRAY, 4, cpus, 0).map(Self)
+impl FdArray {
+    /// The events through which a program writes records, one for each CPU.
+    pub fn of_events(cpus: usize) -> io::Result<Self> {
+        create_map(MAP_TYPE_PERF_EVENT_ARRAY, (4, 4), cpus, 0).map(Self)
     }
 
-    pub fn set(&self, cpu: u32, event: impl AsFd) -> io::Result<()> {
-        let fd = event.as_fd().as_raw_fd();
-        let key = (&raw const cpu).expose_provenance() as u64;
-        let value = (&raw const fd).expose_provenance() as u64;
-        let attr = [pair(self.0.as_raw_fd() as u32, 0), key, value, 0];
-        // SAFETY: this map's keys and values are four bytes long, as `cpu` and `fd` are.
-        unsafe { bpf(MAP_UPDATE_ELEM, &attr) }.map(drop)
+    /// The programs in which a program can go on.
+    pub fn of_programs(count: usize) -> io::Result<Self> {
+        create_map(MAP_TYPE_PROG_ARRAY, (4, 4), count, 0).map(Self)
+    }
+
+    pub fn set(&self, index: u32, fd: impl AsFd) -> io::Result<()> {
+        // SAFETY: this map's keys and values are four bytes long, as these are.
+        unsafe { update(&self.0, &index, &fd.as_fd().as_raw_fd()) }
     }
 }
 
-impl AsFd for EventArray {
+impl AsFd for FdArray {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// A map from a word to `WORDS` words. When it is full, it drops those that have not been used.
+pub struct RecentMap<const WORDS: usize>(OwnedFd);
+
+impl<const WORDS: usize> RecentMap<WORDS> {
+    pub fn new(count: usize) -> io::Result<Self> {
+        create_map(MAP_TYPE_LRU_HASH, (8, 8 * WORDS), count, 0).map(Self)
+    }
+
+    pub fn set(&self, key: u64, value: &[u64; WORDS]) -> io::Result<()> {
+        // SAFETY: the map was made with the sizes of these types.
+        unsafe { update(&self.0, &key, value) }
+    }
+}
+
+impl<const WORDS: usize> AsFd for RecentMap<WORDS> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Whether we have the right to load programs that read memory when a sample is taken.
+pub fn may_load_sample_programs() -> bool {
+    let mut program = Assembler::default();
+    program.exit(1);
+    load_sample_program(&program.finish()).is_ok()
 }
 
 /// Loads a program that runs whenever an event takes a sample.
 pub fn load_sample_program(instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
     // The kernel lets only programs that may be used under the GPL read memory.
     let licence = c"Dual MIT/GPL";
-    let attr = [
-        pair(PROG_TYPE_PERF_EVENT, instructions.len() as u32),
-        instructions.as_ptr().expose_provenance() as u64,
-        licence.as_ptr().expose_provenance() as u64,
-    ];
-    // SAFETY: the kernel reads that many instructions and a string that ends in a NUL. On success
-    // the descriptor is new and has no other owner.
-    unsafe { bpf(PROG_LOAD, &attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
+    let load = |log: &mut [u8]| {
+        let has_log = !log.is_empty();
+        let attr = [
+            pair(PROG_TYPE_PERF_EVENT, instructions.len() as u32),
+            instructions.as_ptr().expose_provenance() as u64,
+            licence.as_ptr().expose_provenance() as u64,
+            pair(has_log.into(), log.len() as u32),
+            if has_log { log.as_mut_ptr().expose_provenance() as u64 } else { 0 },
+        ];
+        // SAFETY: the kernel reads that many instructions and a string that ends in a NUL, and writes
+        // within the log. On success the descriptor is new and has no other owner.
+        unsafe { bpf(PROG_LOAD, &attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
+    };
+    // The verifier says why it refuses a program only in its log, which slows it down.
+    load(&mut []).or_else(|error| {
+        let mut log = vec![0; LOG_BYTES];
+        load(&mut log).map_err(|_| {
+            let mut lines = until_nul(&log).rsplit_str("\n");
+            match lines.find(|line| !line.is_empty() && !line.starts_with(b"processed")) {
+                Some(why) => io::Error::other(why.as_bstr().to_string()),
+                None => error,
+            }
+        })
+    })
 }

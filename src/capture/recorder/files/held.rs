@@ -3,13 +3,15 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::MemfdFlags;
 
 use super::mapped::{MappedFile, changed_at};
-use crate::base::{BuildId, Identity, ObjectKey, ObjectKind, Version};
+use crate::base::{BuildId, Identity, Name, ObjectKey, ObjectKind, Version};
 use crate::binary::{Binary, EntryKind, Store, content_identity, stamp_of, written_at};
+use crate::runtimes::go;
+use crate::runtimes::python::{Interpreter, Unsupported};
 use crate::unwind::UnwindTable;
 
 /// Larger files without a build-id are hashed only once they are hit.
@@ -25,6 +27,15 @@ pub struct HeldFile {
     /// Its identity comes from its metadata, and its hash is still to be written.
     pub has_provisional_id: bool,
     pub table: Arc<UnwindTable>,
+    path: Name,
+    built_in: OnceLock<Option<BuiltIn>>,
+}
+
+/// A runtime in a file, of which more than its stack is read when it is sampled.
+pub enum BuiltIn {
+    Python(Result<Arc<Interpreter>, Unsupported>),
+    /// With an address in the file, and the word there.
+    Go(go::Layout, (u64, u64)),
 }
 
 impl HeldFile {
@@ -65,6 +76,8 @@ impl HeldFile {
             seen,
             snapshot,
             has_provisional_id: provisional_id.is_some(),
+            path: mapped.path.into(),
+            built_in: OnceLock::new(),
             table: Arc::new(UnwindTable::new(Arc::new(binary), debug_file)),
         };
         Some((identity, held))
@@ -73,6 +86,20 @@ impl HeldFile {
     /// The file as it was when it ran.
     pub fn contents(&self) -> &File {
         self.snapshot.as_ref().unwrap_or(&self.original)
+    }
+
+    pub fn built_in(&self) -> Option<&BuiltIn> {
+        let binary = self.table.binary();
+        let python = || {
+            Some(BuiltIn::Python(
+                Interpreter::of(&self.table, &self.path)?.map(Arc::new),
+            ))
+        };
+        let go = || {
+            let (layout, address) = go::Layout::of(binary)?;
+            Some(BuiltIn::Go(layout, (address, binary.word_at(address)?)))
+        };
+        self.built_in.get_or_init(|| python().or_else(go)).as_ref()
     }
 
     pub fn size(&self) -> u64 {

@@ -18,7 +18,7 @@ use crate::binary::{Binary, EntryKind, Store, content_identity, kernel, open_reg
 use crate::format::FileId;
 use crate::sys::process_memory;
 use crate::unwind::UnwindTable;
-pub use held::HeldFile;
+pub use held::{BuiltIn, HeldFile};
 pub use mapped::MappedFile;
 
 /// The most files that are held. Others are opened again if they are hit.
@@ -85,7 +85,7 @@ impl Files {
             return Some(self.own_vdso()?.binary().identity());
         }
         let mut bytes = vec![0; (end - start).min(MAX_VDSO) as usize];
-        (may_read && process_memory::read(mapped.pid, start, &mut bytes)).then_some(())?;
+        (may_read && process_memory::read(mapped.pid, start, &mut bytes).is_ok()).then_some(())?;
         let binary = Arc::new(Binary::from_bytes(bytes).ok()?);
         let identity = binary.identity();
         self.compat_vdso

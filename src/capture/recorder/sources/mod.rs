@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::param::page_size;
 
 use super::options::Options;
-use super::pages::{PageCapture, PageInbox};
+use super::sample_program::{Inbox, SampleProgram};
 use super::sizing::RingSizes;
 use super::tracking::Tracking;
 use super::{Error, attrs};
@@ -36,7 +36,7 @@ pub struct RingReader {
     pub is_side_band: bool,
     /// Polling any of these events finds data. One whose tasks have exited hangs up, and is dropped.
     pub wakers: Vec<InstanceId>,
-    pub pages: Option<PageInbox>,
+    pub inbox: Option<Inbox>,
 }
 
 pub struct Sources {
@@ -48,7 +48,7 @@ pub struct Sources {
     /// The events as the recording describes them.
     pub recorded: EventTable,
     pub notices: Vec<String>,
-    pub pages: Option<PageCapture>,
+    pub program: Option<SampleProgram>,
     pub setup: Setup,
     /// See [`Tracking::is_partial`].
     pub misses_mappings: bool,
@@ -88,7 +88,7 @@ impl Sources {
             sources.check_room(sizes, options)?;
             match sources.map_rings(sizes) {
                 Ok(mut readers) => {
-                    sources.setup.reach = sources.capture_pages(&mut readers, sizes);
+                    sources.setup.reach = sources.attach_program(&mut readers, sizes);
                     sources.setup.is_at_locked_limit =
                         sizes.samples < wanted.samples || sizes.is_at_limit(cpus);
                     if options.ring_size.is_some_and(|asked| asked > sizes.samples) {
@@ -146,14 +146,14 @@ impl Sources {
                 cpu,
                 is_side_band,
                 wakers,
-                pages: None,
+                inbox: None,
             })
         };
         feeders.into_iter().map(reader).collect()
     }
 
-    /// Has the pages of stacks that their samples lack captured too, if that can be done.
-    fn capture_pages(&mut self, readers: &mut [RingReader], sizes: RingSizes) -> Reach {
+    /// Has what samples lack captured too, if that can be done.
+    fn attach_program(&mut self, readers: &mut [RingReader], sizes: RingSizes) -> Reach {
         if self.keeps_stacks() {
             return Reach::KeptStacks;
         }
@@ -180,11 +180,11 @@ impl Sources {
                 sizes.samples,
             )
         };
-        match PageCapture::attach(&events, &Vec::from_iter(readers.iter().map(ring))) {
+        match SampleProgram::attach(&events, &Vec::from_iter(readers.iter().map(ring))) {
             Ok((capture, inboxes)) => {
                 (readers.iter_mut().zip(inboxes))
-                    .for_each(|(reader, inbox)| reader.pages = Some(inbox));
-                self.pages = Some(capture);
+                    .for_each(|(reader, inbox)| reader.inbox = Some(inbox));
+                self.program = Some(capture);
                 Reach::Pages
             }
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Reach::NeedsPrivilege,

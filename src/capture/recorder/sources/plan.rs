@@ -142,7 +142,7 @@ impl<'a> Plan<'a> {
                 is_at_locked_limit: false,
             },
             cpus: (self.sampled.cpus != self.target.cpus).then(|| self.target.cpus.clone()),
-            pages: None,
+            program: None,
             recorded: self.recorded_events(&layouts, listed),
             notices: [&sampled.notices[..], &notices].concat(),
             misses_mappings: self.tracking.is_partial(),
