@@ -26,7 +26,7 @@ pub fn run(Args { stdio, mut flags }: Args, global: &Global) -> anyhow::Result<S
     if flags.is_streaming() {
         return Err(Usage("the report is made from a file; give -o a file's name".into()).into());
     }
-    flags.stacks = true;
+    (flags.stacks, flags.runtime_switches) = (true, !flags.no_runtime_switches);
     let summary = record::record(&flags, global)?;
     let shown = report::show(summary.path, stdio, global)?;
     Ok(summary

@@ -5,6 +5,8 @@
 pub mod go;
 pub mod hotspot;
 mod locations;
+mod memory;
 pub mod python;
 
 pub use locations::Locations;
+pub use memory::Memory;

@@ -143,7 +143,7 @@ impl JitNames {
             (Some(dump), ..) if unsure(dump) => "its code was replaced while it ran, and the \
                 recording's clock is not the jitdump's; record with -k mono"
                 .to_owned(),
-            (Some(_), ..) => "its jitdump does not list these addresses".to_owned(),
+            (Some(_), ..) => jit_hints::for_partial_dump(&image.program),
             _ if self.recorded_map.is_some() || maps.iter().any(Result::is_ok) => {
                 jit_hints::for_partial_map(&image.program)
             }

@@ -4,7 +4,7 @@
 const REMEDIES: [(&str, &str); 15] = [
     (
         "node",
-        "run node with --perf-basic-prof (or --perf-prof, for lines too)",
+        "run node with --perf-basic-prof (or --perf-prof, for lines too), as 'reperf profile' does",
     ),
     ("deno", "run deno with --v8-flags=--perf-basic-prof"),
     (
@@ -20,7 +20,7 @@ const REMEDIES: [(&str, &str); 15] = [
         "python",
         "run python with -X perf (or -X perf_jit, if it has no frame pointers)",
     ),
-    ("dotnet", "set DOTNET_PerfMapEnabled=1"),
+    ("dotnet", DOTNET),
     ("ruby", "run ruby with --yjit-perf"),
     ("beam", "run erl with +JPperf true"),
     ("julia", "set ENABLE_JITPROFILING=1"),
@@ -31,8 +31,11 @@ const REMEDIES: [(&str, &str); 15] = [
     ("luajit", "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"),
 ];
 
-const JAVA: &str = "run java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions \
-                    -XX:+DumpPerfMapAtExit (or run `jcmd PID Compiler.perfmap`)";
+const DOTNET: &str =
+    "use 'reperf profile', or set DOTNET_PerfMapEnabled=1 and DOTNET_PerfMapStubGranularity=2";
+
+const JAVA: &str = "'reperf record' reads the names from the JVM if it may; otherwise run java with \
+                    -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
 
 pub(super) fn for_no_map(program: &[u8]) -> &'static str {
     let known = REMEDIES
@@ -56,4 +59,12 @@ pub(super) fn for_partial_map(program: &[u8]) -> String {
         "its perf map file does not list these addresses, or gives them to several functions at \
          times that cannot be told apart{why}"
     )
+}
+
+pub(super) fn for_partial_dump(program: &[u8]) -> String {
+    let why = "its jitdump does not list these addresses";
+    match program {
+        b"dotnet" => format!("{why}; {DOTNET}"),
+        _ => why.to_owned(),
+    }
 }

@@ -71,20 +71,42 @@ pub struct Workload {
 impl Workload {
     /// Forks the process that will run `command`, which is a program and its arguments.
     pub fn spawn(command: &[OsString], stdout: Stdout) -> Result<Self, ChildError> {
-        Self::fork(command, stdout).map_err(ChildError::Fork)
+        Self::spawn_with(command, &[], stdout)
     }
 
-    fn fork(command: &[OsString], stdout: Stdout) -> io::Result<Self> {
+    /// The same, with these `variables` set in its environment.
+    pub fn spawn_with(
+        command: &[OsString],
+        variables: &[(OsString, OsString)],
+        stdout: Stdout,
+    ) -> Result<Self, ChildError> {
+        Self::fork(command, variables, stdout).map_err(ChildError::Fork)
+    }
+
+    fn fork(
+        command: &[OsString],
+        variables: &[(OsString, OsString)],
+        stdout: Stdout,
+    ) -> io::Result<Self> {
         let program = command.first().ok_or(io::ErrorKind::InvalidInput)?.clone();
         let words = command.iter().map(|word| CString::new(word.as_bytes()));
         let words: Vec<CString> = words.collect::<Result<_, _>>()?;
-        let pointers = words.iter().map(|word| word.as_ptr());
-        let argv: Vec<_> = pointers.chain([std::ptr::null()]).collect();
+        let kept = std::env::vars_os().filter(|(name, _)| variables.iter().all(|it| it.0 != *name));
+        let setting = |(name, value): (OsString, OsString)| {
+            CString::new([name.as_bytes(), value.as_bytes()].join(&b'='))
+        };
+        let settings: Vec<CString> = kept
+            .chain(variables.iter().cloned())
+            .map(setting)
+            .collect::<Result<_, _>>()?;
+        let [argv, envp] = [&words, &settings]
+            .map(|all| Vec::from_iter(all.iter().map(|it| it.as_ptr()).chain([std::ptr::null()])));
         let (gate_reader, gate) = io::pipe()?;
         let (exec_errors, error_writer) = io::pipe()?;
         let exited = Flag::new()?;
         let launch = Launch {
             argv: &argv,
+            envp: &envp,
             stdout,
             parent: rustix::process::getpid(),
             file_limit: INHERITED_FILE_LIMIT.get().copied(),
@@ -198,6 +220,7 @@ impl Drop for Workload {
 /// What the forked process needs, prepared beforehand because it may not allocate.
 struct Launch<'a> {
     argv: &'a [*const libc::c_char],
+    envp: &'a [*const libc::c_char],
     stdout: Stdout,
     parent: Pid,
     file_limit: Option<Rlimit>,
@@ -221,8 +244,8 @@ impl Launch<'_> {
         }
         let released = self.gate.read_exact(&mut [0]).is_ok();
         if released && rustix::process::getppid() == Some(self.parent) {
-            // SAFETY: `argv` holds at least one C string, and ends with a null pointer.
-            unsafe { libc::execvp(self.argv[0], self.argv.as_ptr()) };
+            // SAFETY: `argv` holds at least one C string, and both lists end with a null pointer.
+            unsafe { libc::execvpe(self.argv[0], self.argv.as_ptr(), self.envp.as_ptr()) };
             let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
             let _ = self.exec_errors.write_all(&errno.to_ne_bytes());
         }

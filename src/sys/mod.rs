@@ -20,4 +20,5 @@ pub(crate) mod ring;
 pub mod signals;
 pub(crate) mod skip_key;
 pub(crate) mod sleeping;
+pub(crate) mod socket;
 pub mod sysfs;

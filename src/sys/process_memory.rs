@@ -20,3 +20,12 @@ pub fn read(tid: u32, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         Err(_) => Err(io::Error::last_os_error()),
     }
 }
+
+/// An address inside glibc's descriptor of a thread: that of its list of robust mutexes.
+pub fn thread_descriptor(tid: u32) -> Option<u64> {
+    let (mut head, mut len) = (0usize, 0usize);
+    // SAFETY: the kernel writes one word to each of these.
+    let result =
+        unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut head, &raw mut len) };
+    (result == 0 && head != 0).then_some(head as u64)
+}

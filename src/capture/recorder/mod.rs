@@ -30,6 +30,7 @@ mod off_cpu;
 mod options;
 mod output;
 mod pipeline;
+mod process_memory;
 mod runtime_frames;
 mod runtime_notices;
 mod sample_program;
@@ -40,12 +41,14 @@ mod sources;
 mod state;
 mod summary;
 mod supervisor;
+mod switches;
 mod synthesize;
 mod threads;
 mod tracking;
 mod unwind_pool;
 mod worker;
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -65,6 +68,7 @@ use sources::Sources;
 pub use summary::Summary;
 pub use supervisor::Steering;
 use supervisor::Supervisor;
+use switches::{PerfMapRequest, Switches};
 
 /// Takes each line that the user should see while the recording runs.
 pub type Notify = Arc<dyn Fn(String) + Send + Sync>;
@@ -151,6 +155,11 @@ pub struct Job {
     pub verbose: bool,
 }
 
+/// The variables with which a command's runtimes name their code, if the options ask for that.
+pub fn runtime_environment(options: &Options) -> Vec<(OsString, OsString)> {
+    Switches::new(options).environment()
+}
+
 /// Records until the workload or the targets exit, or the job's steering says to stop.
 ///
 /// An existing file is touched only once the events are open and the workload has started.
@@ -169,14 +178,51 @@ pub fn record(job: Job) -> Result<Summary, Error> {
     let shared = Shared::new(sources, target, reservation.disk(), job.options)?;
     let (onward, batches) = crossbeam_channel::unbounded();
     let workload_pid = workload.as_ref().map(Workload::pid);
+    let is_command = matches!(target.tasks, Tasks::Child(_));
+    let switches =
+        (is_command && shared.options.runtime_switches).then(|| Switches::new(&shared.options));
+    shared.runtimes.list_processes(switches.is_some());
     let pipeline = Pipeline::start(shared.clone(), readers, target, workload_pid, onward)?;
+    let _requests = request_perf_maps(target, &shared.options, &notify);
     let rounds = sequencer::start(batches, pipeline.sources())?;
     let supervisor = Supervisor::start(pipeline, target, workload, job.steering, notify.clone())?;
-    supervisor.run(coordinator::start(
-        shared,
+    let running = coordinator::start(
+        shared.clone(),
         rounds,
         reservation,
         tracing_data,
-        notify,
-    )?)
+        notify.clone(),
+    );
+    let summary = running
+        .map_err(Error::from)
+        .and_then(|it| supervisor.run(it));
+    let processes = shared.runtimes.list_processes(false);
+    switches
+        .and_then(|it| it.clean_up(&processes))
+        .into_iter()
+        .for_each(&*notify);
+    summary
+}
+
+/// Only processes that the user has named are asked.
+fn request_perf_maps(target: &Target, options: &Options, notify: &Notify) -> Vec<PerfMapRequest> {
+    let is_named = matches!(target.tasks, Tasks::Processes(_) | Tasks::Threads(_));
+    let threads = target
+        .threads
+        .iter()
+        .filter(|_| is_named && options.runtime_switches);
+    let pids = std::collections::BTreeSet::from_iter(threads.map(|thread| thread.pid));
+    let request = |pid| {
+        let outcome = PerfMapRequest::send(pid).transpose()?;
+        notify(match &outcome {
+            Ok(_) => format!(
+                "Turned on the perf map of .NET process {pid} until the recording ends; --no-runtime-switches leaves it alone."
+            ),
+            Err(why) => format!(
+                "Cannot get the perf map of .NET process {pid}: {why}; start it with DOTNET_PerfMapEnabled=1."
+            ),
+        });
+        outcome.ok()
+    };
+    pids.into_iter().filter_map(request).collect()
 }

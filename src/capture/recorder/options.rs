@@ -21,6 +21,9 @@ pub struct Options {
     pub keep_stacks: bool,
     /// Read nothing of a target's memory but its stacks: no code, and no runtime's frames.
     pub no_memory_reads: bool,
+    /// Ask a running .NET process for its names. For a command, remove the files that
+    /// [`runtime_environment`](super::runtime_environment) leads to.
+    pub runtime_switches: bool,
     /// More [`sample_bit`](crate::format::sample_bit)s for every event.
     pub sample_fields: u64,
     /// [`branch_bit`]s; zero for no branch stacks.

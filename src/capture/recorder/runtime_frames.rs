@@ -1,34 +1,22 @@
 //! One worker's share of finding the Python and Java frames of samples.
 
-use std::io;
-
 use rustc_hash::FxHashMap;
 
 use super::files::MappedFile;
+use super::process_memory::OneProcess;
 use super::runtime_notices::Shortfall;
 use super::worker::Context;
 use crate::base::ObjectKind;
 use crate::format::StackPart;
-use crate::runtimes::hotspot::{self, JavaWalk, Memory, Unreadable};
+use crate::runtimes::hotspot::{self, JavaWalk, Unreadable};
 use crate::runtimes::python::{NativeFrame, PythonStack, Splicer};
 use crate::session::{Mapping, View, VirtualMachine};
-use crate::sys::{clock, process_memory};
-use crate::unwind::{Frame, PAGE, ProcessMemory};
+use crate::sys::clock;
+use crate::unwind::Frame;
 
 /// How long a JVM that is starting is left alone, and how long one without samples is remembered.
 const RETRY_NANOSECONDS: u64 = 2_000_000;
 const IDLE_NANOSECONDS: u64 = 60_000_000_000;
-
-/// The memory of the sampled processes, timed by the samples' clock.
-pub struct TimedMemory {
-    pub clock: i32,
-}
-
-/// That of one of them.
-struct JvmMemory {
-    pid: u32,
-    clock: i32,
-}
 
 struct Jvm {
     reader: Result<hotspot::Reader, Unreadable>,
@@ -47,24 +35,6 @@ pub struct RuntimeFrames {
     parts: Vec<StackPart>,
     /// The locations that samples have had since they were last taken.
     pub used: Vec<u32>,
-}
-
-impl ProcessMemory for TimedMemory {
-    fn read(&self, tid: u32, address: u64, page: &mut [u8; PAGE]) -> Option<(u64, u64)> {
-        let before = clock::now(self.clock)?;
-        process_memory::read(tid, address, page).ok()?;
-        Some((before, clock::now(self.clock)?))
-    }
-}
-
-impl Memory for JvmMemory {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        process_memory::read(self.pid, address, buffer)
-    }
-
-    fn now(&self) -> u64 {
-        clock::now(self.clock).unwrap_or(0)
-    }
 }
 
 impl RuntimeFrames {
@@ -192,7 +162,7 @@ fn open_jvm(pid: u32, libjvm: Mapping, context: &Context) -> Option<Jvm> {
         libjvm.start,
         libjvm.offset_of(libjvm.start)..libjvm.offset_of(libjvm.end),
     )?;
-    let reader = hotspot::Reader::new(Box::new(JvmMemory { pid, clock }), binary, bias);
+    let reader = hotspot::Reader::new(Box::new(OneProcess { pid, clock }), binary, bias);
     match reader {
         Ok(_) | Err(Unreadable::NotNow) => {}
         Err(why) => shared.shortfalls.note(Shortfall::Java(why.to_string())),

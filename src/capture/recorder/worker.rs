@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 use super::batch::{Batch, Entry};
 use super::files::MappedFile;
 use super::output::put_note;
-use super::runtime_frames::{RuntimeFrames, TimedMemory};
+use super::process_memory::AnyProcess;
+use super::runtime_frames::RuntimeFrames;
 use super::sample_program::RuntimeState;
 use super::shared::Shared;
 use crate::base::StopReason::{BadFrame, JitEdge, JitFrame, NoRegisters, NoRule, StackSwitch};
@@ -62,7 +63,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(shared: &Shared) -> Self {
-        let timed = |clock| Unwinder::with_memory(Box::new(TimedMemory { clock }));
+        let timed = |clock| Unwinder::with_memory(Box::new(AnyProcess { clock }));
         let clock = shared
             .sources
             .steady_clock()
@@ -90,8 +91,11 @@ impl Worker {
 
     fn convert(&mut self, (batch, entry, moment): Work, context: &Context) -> Option<()> {
         let (raw, pages) = (batch.record(entry)?, &batch.bytes[entry.pages.clone()]);
+        let runtime = entry
+            .runtime
+            .map(|index| &batch.runtime_states[index as usize]);
         if let Some(state) = ThreadState::of(raw) {
-            return self.convert_sleeper(state, pages, moment, context);
+            return self.convert_sleeper(state, pages, runtime, moment, context);
         }
         let attr = &context.shared.sources.layouts[entry.event].attr;
         let recorded = &context.shared.sources.recorded.get(entry.event)?.attr;
@@ -103,9 +107,6 @@ impl Worker {
         let view = context.timeline.view(sample.id.pid, sample.id.tid, moment);
         let mut chain = std::mem::take(&mut self.chain);
         let mut callchain = sample.callchain;
-        let runtime = entry
-            .runtime
-            .map(|index| &batch.runtime_states[index as usize]);
         if attr.samples(sample_bit::STACK_USER) {
             let snapshot = Snapshot {
                 pages: Pages::new(pages),
@@ -119,20 +120,7 @@ impl Worker {
             self.plan_pages(&snapshot, stop, context);
             self.endings[stop as usize] += u64::from(!self.frames.is_empty());
             callchain = self.chain_of(&sample, stop, &mut chain);
-            if let Some(RuntimeState::Python(stack)) = runtime {
-                let frames = self
-                    .frames
-                    .iter()
-                    .copied()
-                    .zip(self.unwinder.stack_pointers());
-                let mut maps = MappingFinder::new(view.user_space(sample.mode()));
-                (self.runtime_frames).add_python(
-                    stack,
-                    (frames, !stop.is_cut()),
-                    |at| maps.find(at),
-                    context,
-                );
-            }
+            self.add_python(runtime, stop, view.user_space(sample.mode()), context);
         } else {
             self.name_kernels_chain(&sample, &view, context);
         }
@@ -146,6 +134,30 @@ impl Worker {
         let encoded = sample.encode(recorded, &mut Writer::native(&mut self.records));
         self.chain = chain;
         encoded.ok()
+    }
+
+    /// Puts the Python frames that were read with a sample among those that were last unwound.
+    fn add_python(
+        &mut self,
+        runtime: Option<&RuntimeState>,
+        stop: StopReason,
+        space: Option<&AddressSpace>,
+        context: &Context,
+    ) {
+        if let Some(RuntimeState::Python(stack)) = runtime {
+            let frames = self
+                .frames
+                .iter()
+                .copied()
+                .zip(self.unwinder.stack_pointers());
+            let mut maps = MappingFinder::new(space);
+            (self.runtime_frames).add_python(
+                stack,
+                (frames, !stop.is_cut()),
+                |at| maps.find(at),
+                context,
+            );
+        }
     }
 
     /// Names the Java frames of a sample that we do not unwind.
@@ -176,6 +188,7 @@ impl Worker {
         &mut self,
         mut state: ThreadState,
         memory: &[u8],
+        runtime: Option<&RuntimeState>,
         moment: Moment,
         context: &Context,
     ) -> Option<()> {
@@ -190,6 +203,7 @@ impl Worker {
                     stop => stop,
                 };
                 sample.callchain = self.chain_of(&sample, stop, &mut chain);
+                self.add_python(runtime, stop, view.user_space(sample.mode()), context);
                 self.runtime_frames.end(&mut words);
                 sample.runtime_stack = RuntimeStack::new(&words);
             }

@@ -75,6 +75,14 @@ pub struct Flags {
     #[arg(long, help_heading = STACKS)]
     no_memory_reads: bool,
 
+    /// Have Node, .NET and Python name their code, by the command's environment or a request to .NET [default for profile]
+    #[arg(long, help_heading = STACKS, overrides_with = "no_runtime_switches")]
+    pub runtime_switches: bool,
+
+    /// Leave the command's environment and running processes alone [default for record]
+    #[arg(long, help_heading = STACKS)]
+    pub no_runtime_switches: bool,
+
     /// Record the last taken branches of any kind
     #[arg(short = 'b', long, help_heading = STACKS, conflicts_with = "branch_filter")]
     branch_any: bool,
@@ -256,6 +264,7 @@ impl Flags {
                 .or(wants_stacks.then_some(CallGraph::Unwind(None))),
             keep_stacks: self.keep_stacks,
             no_memory_reads: self.no_memory_reads,
+            runtime_switches: self.runtime_switches,
             sample_fields: self.fields.bits(),
             branches: self.branch_filter.unwrap_or(if self.branch_any {
                 branch_bit::ANY

@@ -57,8 +57,13 @@ pub fn record(flags: &Flags, global: &Global) -> anyhow::Result<Summary> {
         Stdout::Inherit
     };
     let has_command = !flags.command.is_empty();
+    // With another target, the command only says how long to record.
+    let variables = match flags.target.is_given() {
+        true => Vec::new(),
+        false => recorder::runtime_environment(&options),
+    };
     let workload = has_command
-        .then(|| Workload::spawn(&flags.command, stdout))
+        .then(|| Workload::spawn_with(&flags.command, &variables, stdout))
         .transpose()?;
     let target = flags.target.target(workload.as_ref().map(Workload::pid))?;
     let signals = Signals::catch(

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Reader;
 use super::compiled::Compiled;
 use super::interpreter::Codelet;
-use super::memory::Known;
+use super::known::Known;
 use crate::base::StopReason;
 use crate::unwind::{Exit, Frame, Source};
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
-use super::memory::Known;
-use super::structs::Field;
+use super::known::Known;
 use super::{Reader, compressed};
 use crate::base::{Name, RuntimeFrame};
+use crate::runtimes::memory::Field;
 
 const HAS_LINES: u64 = 1;
 /// A class has no more methods, and a method no more bytecodes.

@@ -5,7 +5,7 @@ mod blobs;
 mod compiled;
 mod compressed;
 mod interpreter;
-mod memory;
+mod known;
 mod methods;
 mod structs;
 mod stubs;
@@ -14,15 +14,14 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Locations;
+use super::{Locations, Memory};
 use crate::base::StopReason::{self, JitEdge, JitFrame, Unverified};
 use crate::base::{Runtime, RuntimeLocation};
 use crate::binary::Binary;
 use crate::unwind::{Exit, Frame, FrameState, ManagedCode, Source};
 use blobs::{Blob, BlobKind, Way};
 use compiled::Compiled;
-pub use memory::Memory;
-use memory::{Collections, Known};
+use known::{Collections, Known};
 use methods::Method;
 use structs::Structs;
 

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Memory, Unreadable};
+use super::Unreadable;
 use crate::binary::Binary;
 use crate::format::until_nul;
+use crate::runtimes::memory::{Field, Memory};
 
 const VERSIONS: Range<u64> = 11..26;
 /// The tables have a few thousand entries.
@@ -14,13 +15,6 @@ const MAX_ENTRIES: u64 = 20_000;
 const MAX_HEAPS: u64 = 8;
 /// No structure that is read whole is larger.
 const MAX_STRUCTURE: u64 = 4096;
-
-/// An unsigned integer or a pointer.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Field {
-    pub offset: u64,
-    pub width: usize,
-}
 
 /// An address that a structure gives.
 #[derive(Clone, Copy)]
@@ -100,20 +94,6 @@ pub(super) struct MethodFields {
     pub methods: Field,
     pub symbol_length: Field,
     pub symbol_body: u64,
-}
-
-impl Field {
-    pub const WORD: Self = Self {
-        offset: 0,
-        width: 8,
-    };
-
-    /// Its value in a copy of its structure.
-    pub fn of(self, bytes: &[u8]) -> Option<u64> {
-        let mut word = [0; 8];
-        word[..self.width].copy_from_slice(bytes.get(self.offset as usize..)?.get(..self.width)?);
-        Some(u64::from_le_bytes(word))
-    }
 }
 
 impl Place {

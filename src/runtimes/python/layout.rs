@@ -125,6 +125,11 @@ const V3_12: Layout = Layout {
 impl Layout {
     /// The owner of a frame that marks a call from native code.
     pub const ENTRY_OWNER: i32 = 3;
+    /// From 3.14, the low bits of a frame's pointer to its code are flags.
+    pub const CODE_TAG_BITS: i32 = 3;
+    /// A thread's id is the address of the C library's descriptor, which is no larger. The thread
+    /// pointer is at its start on x86-64, and at its end on AArch64.
+    pub const THREAD_DESCRIPTOR_BYTES: i32 = 4096;
     /// The fields that are read lie within this many bytes of their structure's start.
     pub const MAX_FIELDS: i16 = 256;
 

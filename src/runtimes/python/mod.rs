@@ -1,6 +1,7 @@
 //! CPython 3.8 to 3.14. Its frames are on the heap and are reused at once, so the recorder reads them
 //! at the instant of each sample. This says where they are, and makes sense of what was read.
 
+mod asleep;
 mod code;
 mod layout;
 mod lines;

@@ -75,6 +75,10 @@ impl Splicer {
         parts: &mut Vec<StackPart>,
     ) -> Option<()> {
         self.assign_roles(stack, native);
+        // Every stack of a thread keeps the same root.
+        if let Some(root) = self.roles.last_mut().filter(|_| is_whole) {
+            *root = Role::Other;
+        }
         self.places.clear();
         match stack.interpreter.layout.calls {
             Calls::OneEach => self.count_off(stack, is_whole),

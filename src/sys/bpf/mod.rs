@@ -189,7 +189,11 @@ pub fn load_sample_program(instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
             instructions.as_ptr().expose_provenance() as u64,
             licence.as_ptr().expose_provenance() as u64,
             pair(has_log.into(), log.len() as u32),
-            if has_log { log.as_mut_ptr().expose_provenance() as u64 } else { 0 },
+            if has_log {
+                log.as_mut_ptr().expose_provenance() as u64
+            } else {
+                0
+            },
         ];
         // SAFETY: the kernel reads that many instructions and a string that ends in a NUL, and writes
         // within the log. On success the descriptor is new and has no other owner.

@@ -61,7 +61,14 @@ impl Exit {
         let machine = Machine::of(Arch::X86_64)?;
         let fetch = &mut |address: u64| {
             let at = usize::try_from(address.checked_sub(start)?).ok()?;
-            (machine.idioms.decode)(code.get(at..)?, address)
+            let mut instruction = (machine.idioms.decode)(code.get(at..)?, address)?;
+            // After a call that it has saved all registers for, code loads the frame pointer it has.
+            if let ([Effect::Load(to, from, _)], false) = (&instruction.effects[..], frame.exact)
+                && (*to, *from) == (machine.fp, machine.sp)
+            {
+                instruction.effects.clear();
+            }
+            Some(instruction)
         };
         let mut first = State::new(machine);
         if !frame.exact {

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::map_file::{Lines, MapFile, MapKey};
+use crate::capture::recorder::switches::JitProcess;
 use crate::capture::recorder::threads;
 use crate::session::map_path;
 use crate::sys::priority::favor_this_thread;
@@ -58,6 +59,8 @@ struct State {
     /// The watched or just exited processes whose generated code keeps frame pointers.
     framed: FxHashMap<u32, MapKey>,
     findings: Findings,
+    /// Every process that has been watched, if that is asked for.
+    seen: Option<Vec<JitProcess>>,
     has_thread: bool,
 }
 
@@ -109,6 +112,10 @@ impl Runtimes {
         };
         let is_framed = keeps_frame_pointers(pid) == Some(true);
         let state = &mut *self.state.0.lock();
+        state
+            .seen
+            .iter_mut()
+            .for_each(|seen| seen.push(JitProcess::of(pid)));
         state.framed.remove(&pid);
         if state.followed.len() >= self.capacity && !state.followed.contains_key(&process.map) {
             return None;
@@ -127,6 +134,12 @@ impl Runtimes {
         state.has_thread = state.has_thread || self.start_thread().is_ok();
         self.state.1.notify_one();
         Some(())
+    }
+
+    /// Begins or ends a list of the processes that are watched, and returns it as it was.
+    pub fn list_processes(&self, is_wanted: bool) -> Vec<JitProcess> {
+        let seen = &mut self.state.0.lock().seen;
+        std::mem::replace(seen, is_wanted.then(Vec::new)).unwrap_or_default()
     }
 
     fn start_thread(&self) -> io::Result<()> {

@@ -6,6 +6,7 @@
 pub mod events;
 mod followed;
 mod kernel_frames;
+mod python;
 mod sleepers;
 mod states;
 

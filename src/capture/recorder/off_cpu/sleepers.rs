@@ -12,16 +12,19 @@ use crossbeam_channel::{Sender, unbounded};
 use rustc_hash::FxHashMap;
 
 use super::kernel_frames::KernelFunctions;
+use super::python::Interpreters;
 use crate::base::CpuMode;
 use crate::binary::kernel::KALLSYMS;
 use crate::capture::recorder::batch::{Batch, Entry, Shed};
 use crate::capture::recorder::mmap_watcher::Route;
+use crate::capture::recorder::sample_program::RuntimeState;
 use crate::capture::recorder::shared::Shared;
 use crate::capture::recorder::threads;
 use crate::format::{
     Activity, Callchain, Endian, EventDescription, Note, Record, Sample, SampleId, ThreadState,
     Words, Writer, sample_bit,
 };
+use crate::runtimes::python::PythonStack;
 use crate::sys::sleeping::{Sleeper, read_sleeper};
 use crate::sys::{cgroups, procfs};
 
@@ -46,6 +49,7 @@ struct Found {
     id: SampleId,
     cgroup: u64,
     sleeper: Sleeper,
+    python: Option<PythonStack>,
 }
 
 struct Searcher {
@@ -86,9 +90,13 @@ impl Searcher {
         // Newer records must wait for what we find.
         self.send(Vec::new(), None, window.start);
         let cgroups = self.cgroups();
-        let (mut found, mut size) = (Vec::new(), 0);
+        let (mut found, mut size, mut interpreters) = (Vec::new(), 0, Interpreters::default());
         for tid in followed.iter().flat_map(|followed| followed.threads()) {
-            let one = self.read(tid, cgroups.get(&tid).copied().unwrap_or(0));
+            let one = self.read(
+                tid,
+                cgroups.get(&tid).copied().unwrap_or(0),
+                &mut interpreters,
+            );
             // After a pause, a thread may have run without a record.
             if self.shared.pauses.load(Ordering::SeqCst) != window.pauses {
                 break;
@@ -116,7 +124,7 @@ impl Searcher {
         cgroups::tree("/").into_iter().flat_map(members).collect()
     }
 
-    fn read(&self, tid: u32, cgroup: u64) -> Option<Found> {
+    fn read(&self, tid: u32, cgroup: u64, interpreters: &mut Interpreters) -> Option<Found> {
         let (sources, backlog) = (&self.shared.sources, &self.shared.backlog);
         let cpu = Some(procfs::thread_stat(tid)?.cpu).filter(|&cpu| sources.records_cpu(cpu))?;
         let limit = match backlog.shed(0) {
@@ -124,6 +132,8 @@ impl Searcher {
             _ => SMALL_STACK_LIMIT,
         };
         let sleeper = read_sleeper(tid, limit)?;
+        let python = (sleeper.user.as_ref())
+            .and_then(|_| interpreters.stack(sleeper.pid, tid, &self.shared));
         let id = SampleId {
             pid: sleeper.pid,
             tid,
@@ -135,6 +145,7 @@ impl Searcher {
             id,
             cgroup,
             sleeper,
+            python,
         })
     }
 
@@ -170,7 +181,10 @@ impl Searcher {
             w.u64(user.stack_pointer).u64(user.instruction);
             w.bytes(&user.bytes);
         }
+        let runtime =
+            (found.python.clone()).map(|it| batch.add_runtime_state(RuntimeState::Python(it)));
         batch.samples.push(Entry {
+            runtime,
             time: id.time,
             pages: bytes.end..batch.bytes.len(),
             bytes,

@@ -11,8 +11,6 @@ use crate::sys::bpf::Register::{R1, R2, R3, R5, R8, R9};
 
 /// The kernel allows 32 calls from one program to another.
 const STEPS: i32 = 36;
-/// From 3.14, the low bits of a frame's pointer to its code are flags.
-const TAG_BITS: i32 = 3;
 
 impl Builder<'_> {
     pub(super) fn walk_frames(&mut self, own: &PythonMaps, interpreter: &Interpreter, index: i32) {
@@ -44,7 +42,7 @@ impl Builder<'_> {
 
         let a = self.a.place(has_code);
         a.load(R8, STATE, var::FIELDS + layout.frame_code)
-            .apply(And, R8, !TAG_BITS);
+            .apply(And, R8, !Layout::CODE_TAG_BITS);
         a.jump_if(R8, Equal, 0, broken)
             .load(R1, STATE, var::FIELDS + layout.frame_instruction);
         if layout.calls != Calls::OneEach {

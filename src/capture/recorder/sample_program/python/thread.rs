@@ -10,8 +10,6 @@ use crate::sys::bpf::Register::{R0, R1, R2, R3, R8, R9};
 use crate::sys::bpf::{Helper, Label};
 
 const STEPS: i32 = 96;
-/// A thread's `pthread_t` is its thread pointer, or on AArch64 a little below that.
-const DESCRIPTOR_BYTES: i32 = 4096;
 
 impl Builder<'_> {
     pub(super) fn find_thread(&mut self, own: &PythonMaps, interpreter: &Interpreter, index: i32) {
@@ -115,7 +113,7 @@ impl Builder<'_> {
         a.load(R1, STATE, var::THREAD_POINTER)
             .load(R2, STATE, var::FIELDS + layout.thread_id);
         a.apply(Subtract, R1, R2)
-            .jump_if(R1, AtLeast, DESCRIPTOR_BYTES, other);
+            .jump_if(R1, AtLeast, Layout::THREAD_DESCRIPTOR_BYTES, other);
         a.load(R1, STATE, var::FIELDS + layout.thread_frame)
             .jump_if(R1, Equal, 0, other);
         let Some(frame) = layout.cframe_frame else {

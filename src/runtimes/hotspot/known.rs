@@ -1,51 +1,10 @@
-//! Reads a JVM's memory, and says for which times what was read holds.
+//! Says for which times what was read of a JVM holds.
 //!
 //! It is read after the sample, and code and methods can be freed and their addresses reused. But
 //! only a collection that starts when they are on no stack frees them. So what is read holds for a
 //! sample if no collection began in between, or if it was the same before the sample too.
 
-use super::structs::Field;
-
-/// No name or table that is read is larger.
-const MAX_BYTES: u64 = 16 << 20;
-const PAGE: u64 = 4096;
-
-/// The memory of one running process.
-pub trait Memory: Send {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> std::io::Result<()>;
-
-    /// The time, on the samples' clock.
-    fn now(&self) -> u64;
-}
-
-impl dyn Memory {
-    pub(super) fn bytes(&self, address: u64, len: u64) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; (len <= MAX_BYTES).then_some(len as usize)?];
-        self.read(address, &mut bytes).ok().map(|()| bytes)
-    }
-
-    pub(super) fn field(&self, object: u64, field: Field) -> Option<u64> {
-        let mut bytes = [0; 8];
-        self.read(object.checked_add(field.offset)?, &mut bytes[..field.width])
-            .ok()?;
-        Some(u64::from_le_bytes(bytes))
-    }
-
-    pub(super) fn word(&self, address: u64) -> Option<u64> {
-        self.field(address, Field::WORD)
-    }
-
-    /// A short C string, such as the name of a stub.
-    pub(super) fn name(&self, address: u64) -> Option<Vec<u8>> {
-        let to_page_end = || self.bytes(address, PAGE - address % PAGE);
-        let mut bytes = self.bytes(address, 128).or_else(to_page_end)?;
-        bytes.truncate(memchr::memchr(0, &bytes)?);
-        bytes
-            .iter()
-            .all(|&byte| byte == b' ' || byte.is_ascii_graphic())
-            .then_some(bytes)
-    }
-}
+use crate::runtimes::memory::{Field, Memory};
 
 /// Follows the number of collections that have begun.
 pub(super) struct Collections {
