@@ -32,7 +32,7 @@ pub use managed::{FrameState, ManagedCode};
 pub use stack::{PAGE, Pages};
 pub use table::UnwindTable;
 pub use unwinder::Unwinder;
-pub use x86_64::ends_in_call;
+pub use x86_64::{ends_in_call, flow_of};
 
 /// The most frames that one stack holds. Deeper stacks are cut and keep their innermost frames.
 pub const MAX_FRAMES: usize = 2048;

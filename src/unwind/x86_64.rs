@@ -105,6 +105,11 @@ fn sets_frame_pointer(code: &[u8]) -> bool {
     memchr::memmem::rfind(code, MOV_RSP_TO_RBP).is_some()
 }
 
+/// The length and the flow of the instruction with which `code` starts.
+pub fn flow_of(code: &[u8], address: u64) -> Option<(usize, derive::Flow)> {
+    derive::x86_64::decode(code, address).map(|it| (it.len, it.flow))
+}
+
 pub fn ends_in_call(code: &[u8]) -> bool {
     last_call(code).is_some()
 }

@@ -76,13 +76,22 @@ impl SourceFile {
 
     /// A line, counted from 1, without its indentation and safe on a terminal.
     pub fn line(&self, number: u32) -> Option<String> {
+        self.trimmed_line(number, <[u8]>::trim_ascii)
+    }
+
+    /// The same with its indentation.
+    pub fn whole_line(&self, number: u32) -> Option<String> {
+        self.trimmed_line(number, <[u8]>::trim_ascii_end)
+    }
+
+    fn trimmed_line(&self, number: u32, trim: fn(&[u8]) -> &[u8]) -> Option<String> {
         let start = *self.line_starts.get((number as usize).checked_sub(1)?)?;
         let end = self
             .line_starts
             .get(number as usize)
             .copied()
             .unwrap_or(self.text.len());
-        let line = self.text[start..end].trim_ascii();
+        let line = trim(&self.text[start..end]);
         let shown = line
             .iter()
             .take(MAX_LINE_BYTES)

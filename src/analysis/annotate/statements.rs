@@ -23,7 +23,7 @@ impl Annotator<'_> {
             .resolver(subject)
             .filter(|_| !self.options.without_source);
         let file = (resolver.zip(path)).and_then(|(it, path)| self.sources.get(it.store(), path));
-        let text = |line| file.as_ref()?.line(line);
+        let text = |line| file.as_ref()?.whole_line(line);
         for line in Vec::from_iter(costs.keys().copied().filter(|&line| line != 0)) {
             let near = line.saturating_sub(CONTEXT)..=line.saturating_add(CONTEXT);
             near.filter(|&it| text(it).is_some())

@@ -114,7 +114,7 @@ impl fmt::Display for Shortfall {
         match self {
             Self::Python(why) => write!(f, "Python functions are not shown: {why}."),
             Self::Java(why) => write!(f, "Methods of a JVM are not shown: {why}."),
-            Self::JavaScopes => f.write_str("The innermost compiled Java frame shows no line and no inlined method, which the JVM keeps only for calls; run java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints."),
+            Self::JavaScopes => f.write_str("The innermost frame of compiled Java has no line, and shows inlined methods only around loops, since the JVM describes only its calls; run java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints."),
             Self::TooManyLocations => f.write_str("Python and Java frames past the first million distinct ones are not shown; record for less time."),
         }
     }

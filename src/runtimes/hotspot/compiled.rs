@@ -1,50 +1,48 @@
-//! The frames of compiled methods, and the methods that are inlined in them.
+//! The frames of compiled methods.
 //!
 //! At each call and safepoint, a *PcDesc* says which scopes are active, and the frame has its full
-//! size. Elsewhere the instructions are followed to such a place, and only the compiled method itself
-//! is known, unless the JVM was asked to describe every instruction.
+//! size. Elsewhere the instructions are followed to such a place.
 
+use super::Reader;
 use super::blobs::{Blob, Header};
+use super::loops::Loop;
 use super::structs::Place;
-use super::{Reader, compressed};
 use crate::base::RuntimeFrame;
 use crate::unwind::{Exit, Flow, Frame, Landmark, ends_in_call};
 
 /// A PcDesc starts with its offset in the code, and that of its innermost scope.
 const PC_DESC_BYTES: usize = 16;
-const MAX_INLINED: usize = 256;
-/// A scope starts with three numbers: its caller's offset, its method and its bytecode.
-const SCOPE_BYTES: u64 = 15;
 
 pub(super) struct Compiled {
     pub id: u64,
-    method: u64,
+    pub method: u64,
     /// Sorted by the first: an offset in the code, and that of its scope or zero.
-    pcs: Vec<(u32, u32)>,
-    scopes: u64,
-    metadata: u64,
+    pub pcs: Vec<(u32, u32)>,
+    pub scopes: u64,
+    pub metadata: u64,
     /// A frame that is to be deoptimized returns to one of these, and keeps its true return address
     /// this far above its stack pointer.
     pub deopt_handlers: [u64; 2],
     pub original_pc: i64,
     /// Where the handlers start, which leave the method with its frame still there.
     handlers: u64,
+    /// Its loops, once they have been needed, each with its frames once those have.
+    pub loops: Option<Vec<(Loop, Option<Vec<RuntimeFrame>>)>>,
+}
+
+/// Whether the instruction at `offset` is `test %eax,(%REG)`.
+pub(super) fn is_poll(code: &[u8], offset: u64) -> bool {
+    matches!(code.get(offset as usize..), Some([0x85, modrm, ..] | [0x41, 0x85, modrm, ..]) if modrm & 0xb8 == 0)
 }
 
 impl Compiled {
     /// The scope of the PcDesc at exactly this offset.
-    fn scope_at(&self, offset: u64) -> Option<u32> {
+    pub fn scope_at(&self, offset: u64) -> Option<u32> {
         let index = self
             .pcs
             .binary_search_by_key(&offset, |it| it.0.into())
             .ok()?;
         Some(self.pcs[index].1)
-    }
-
-    /// Where every run of instructions ends in a PcDesc, the scope of the one at `offset`.
-    fn scope_after(&self, offset: u64) -> Option<u32> {
-        let index = self.pcs.partition_point(|it| u64::from(it.0) <= offset);
-        Some(self.pcs.get(index)?.1)
     }
 
     /// The way out of a frame that needs no instructions to be read.
@@ -59,13 +57,6 @@ impl Compiled {
             code, frame_bytes, ..
         } = &blob.header;
         let is_described = |address: u64| self.scope_at(address - code.start).is_some();
-        // `test %eax,(%REG)`
-        let is_poll = |address: u64| {
-            matches!(
-                blob.code[(address - code.start) as usize..],
-                [0x85, ..] | [0x41, 0x85, ..]
-            )
-        };
         let landmark = |flow, next: Option<u64>| match (flow, next) {
             (Flow::Return, _) => Some(Landmark::Returned),
             (Flow::JumpByTable, _) => Some(Landmark::Frame(*frame_bytes)),
@@ -79,7 +70,7 @@ impl Compiled {
             (_, Some(next))
                 if code.contains(&next)
                     && is_described(next)
-                    && (flow == Flow::Call || is_poll(next)) =>
+                    && (flow == Flow::Call || is_poll(&blob.code, next - code.start)) =>
             {
                 Some(Landmark::Frame(*frame_bytes))
             }
@@ -138,64 +129,9 @@ impl Reader {
             scopes: at(fields.scopes)?,
             metadata: at(fields.metadata)?,
             deopt_handlers,
+            loops: None,
             original_pc: (fields.original_pc.of(bytes)? as i32).into(),
             handlers: handlers.filter(|&it| it >= stubs).fold(code.end, u64::min),
         })
-    }
-
-    /// The methods that are active in a frame, innermost first, and whether those are all.
-    pub(super) fn compiled_frames(
-        &mut self,
-        compiled: &Compiled,
-        offset: u64,
-        exact: bool,
-        time: u64,
-    ) -> Option<(Vec<RuntimeFrame>, bool)> {
-        let scope = match (exact, self.structs.describes_all_code) {
-            (false, _) => compiled.scope_at(offset),
-            (true, true) => compiled.scope_after(offset),
-            (true, false) => None,
-        };
-        match scope.filter(|&scope| scope != 0) {
-            Some(scope) => Some((self.scopes(compiled, scope, time)?, true)),
-            None => {
-                let frame = self.method(compiled.method, time)?.frame(None);
-                Some((
-                    vec![frame],
-                    !exact || self.structs.describes_all_code || compiled.pcs.is_empty(),
-                ))
-            }
-        }
-    }
-
-    fn scopes(
-        &mut self,
-        compiled: &Compiled,
-        mut scope: u32,
-        time: u64,
-    ) -> Option<Vec<RuntimeFrame>> {
-        let (mut frames, version) = (Vec::new(), self.structs.version);
-        while frames.len() < MAX_INLINED {
-            let bytes = self
-                .memory
-                .bytes(compiled.scopes.checked_add(scope.into())?, SCOPE_BYTES)?;
-            let mut rest = &bytes[..];
-            let [caller, index, bytecode] =
-                [(); 3].map(|()| compressed::number(&mut rest, version));
-            let slot = compiled
-                .metadata
-                .checked_add(8 * u64::from(index?.checked_sub(1)?))?;
-            let method = self.memory.word(slot)?;
-            // Zero stands for the entry to the method, before its first bytecode.
-            frames.push(
-                self.method(method, time)?
-                    .frame(Some(bytecode?.saturating_sub(1))),
-            );
-            scope = caller?;
-            if scope == 0 {
-                return (method == compiled.method).then_some(frames);
-            }
-        }
-        None
     }
 }

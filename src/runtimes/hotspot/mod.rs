@@ -6,7 +6,9 @@ mod compiled;
 mod compressed;
 mod interpreter;
 mod known;
+mod loops;
 mod methods;
+mod scopes;
 mod structs;
 mod stubs;
 
@@ -153,11 +155,8 @@ impl Reader {
         }
         let named = |name| RuntimeLocation::named(Runtime::Java, OBJECT, name);
         let location = match &blob.kind {
-            BlobKind::Compiled(compiled) => {
-                let offset = frame.address.checked_sub(blob.header.code.start)?;
-                let (frames, is_whole) =
-                    self.compiled_frames(compiled, offset, frame.exact, time)?;
-                self.has_missed_scopes |= !is_whole;
+            BlobKind::Compiled(_) => {
+                let frames = self.compiled_frames(blob, frame, time)?;
                 self.is_still_there(blob).then(|| RuntimeLocation {
                     frames,
                     ..named(b"")

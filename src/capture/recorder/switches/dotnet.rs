@@ -41,7 +41,13 @@ impl PerfMapRequest {
             return Ok(None);
         }
         let inner_pid = procfs::status(pid)?.inner_pid;
-        if !open_maps(pid, inner_pid)?.is_empty() {
+        // .NET 8 keeps its list of assemblies open after its map is turned off.
+        let is_list = |path: &PathBuf| {
+            path.as_os_str()
+                .as_encoded_bytes()
+                .contains_str("/perfinfo-")
+        };
+        if !open_maps(pid, inner_pid)?.iter().all(is_list) {
             return Ok(None);
         }
         let socket = find_socket(pid, inner_pid)?;
