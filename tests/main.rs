@@ -17,6 +17,7 @@ mod names;
 mod reading;
 mod record;
 mod report;
+mod runtimes;
 mod script;
 mod stacks;
 mod stat;

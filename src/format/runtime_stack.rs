@@ -36,7 +36,8 @@ impl StackPart {
     }
 
     /// Appends it to native words, as part of the last one if it continues that.
-    pub(crate) fn push_to(self, words: &mut Vec<[u8; 4]>) {
+    #[doc(hidden)]
+    pub fn push_to(self, words: &mut Vec<[u8; 4]>) {
         let (kind, value) = match self {
             Self::Location(number) => return words.push(number.to_ne_bytes()),
             Self::Native(count) => (1, count),
@@ -50,7 +51,8 @@ impl StackPart {
 
 impl<'a> RuntimeStack<'a> {
     /// Of words that [`StackPart::push_to`] made.
-    pub(crate) fn new(words: &'a [[u8; 4]]) -> Self {
+    #[doc(hidden)]
+    pub fn new(words: &'a [[u8; 4]]) -> Self {
         let endian = Endian::NATIVE;
         Self { words, endian }
     }

@@ -20,7 +20,7 @@ pub(super) fn rule(binary: &Binary, address: u64, exact: bool) -> Option<Rule> {
             // Their callers have not set up a frame yet.
             b"morestack" => (false, Some(Resumption::InCaller)),
             b"mcall" => (false, None),
-            b"systemstack" | b"asmcgocall" => (has_frame, Some(Resumption::AtReturn)),
+            b"systemstack" | b"asmcgocall" => (has_frame, Some(Resumption::InFrame(size as u64))),
             _ => (has_frame, None),
         };
         return Some(Rule::StackSwitch {

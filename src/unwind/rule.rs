@@ -43,8 +43,8 @@ pub(super) enum Rule {
 pub(super) enum Resumption {
     /// In the caller of the function that changed them.
     InCaller,
-    /// In that function, with its return address on top of the stack.
-    AtReturn,
+    /// In that function, whose frame has this many bytes below its return address.
+    InFrame(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -227,10 +227,10 @@ impl Advice {
             StopReason::Overloaded => {
                 return format!("the recorder could not keep up; {}", self.sample_less());
             }
-            StopReason::JitEdge | StopReason::JitFrame if self.has_plain_java => {
+            StopReason::JitEdge | StopReason::JitFrame if self.has_plain_java && !is_ours => {
                 let flag = Self::JAVA_FLAG;
                 return format!(
-                    "Java's compiled code keeps no frame pointers; run java with {flag}"
+                    "Java's compiled code keeps no frame pointers; record with 'reperf record -g', or run java with {flag}"
                 );
             }
             StopReason::JitEdge | StopReason::JitFrame if self.kept_stack > 0 => {

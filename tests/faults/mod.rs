@@ -2,7 +2,7 @@
 
 mod memory;
 mod mutants;
-mod parsers;
+pub mod parsers;
 mod refusals;
 mod salvage;
 mod seeds;

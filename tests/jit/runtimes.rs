@@ -10,9 +10,9 @@ pub const DELETE: &str =
 
 /// Records `command` and checks that most stacks through `frames[0]` go on through the rest.
 #[track_caller]
-fn assert_mixed_stacks(scratch: &Scratch, command: &str, frames: &[&str]) {
+fn assert_mixed_stacks(scratch: &Scratch, options: &str, command: &str, frames: &[&str]) {
     scratch.ok(&format!(
-        "{RECORD} -g sh -c 'echo $$ > pid; exec {command}' && {DELETE}"
+        "{RECORD} -g {options} sh -c 'echo $$ > pid; exec {command}' && {DELETE}"
     ));
     let mut stacks = stacks(scratch);
     stacks.retain(|stack| passes_through(stack, &frames[..1]));
@@ -76,7 +76,7 @@ fn node() {
     for flag in ["--perf-basic-prof", "--perf-prof"] {
         let command =
             format!("node {flag} --interpreted-frames-native-stack --no-turbo-inlining app.js");
-        assert_mixed_stacks(&scratch, &command, &["hot ", "caller ", "node::Start"]);
+        assert_mixed_stacks(&scratch, "", &command, &["hot ", "caller ", "node::Start"]);
     }
     let lines =
         scratch.ok("reperf report --stdio -q --no-children -g none --sort srcline | head -5");
@@ -106,6 +106,7 @@ fn java() {
     let command = format!("java {flags} -Xbatch -XX:-Inline App");
     assert_mixed_stacks(
         &scratch,
+        "--no-memory-reads",
         &command,
         &["App.hot", "App.caller", "JavaCalls::call_helper"],
     );
@@ -122,6 +123,11 @@ fn python() {
     );
     for option in ["perf", "perf_jit"] {
         let frames = ["py::hot", "py::caller", "py::<module>", "Py_RunMain"];
-        assert_mixed_stacks(&scratch, &format!("python3.13 -X {option} app.py"), &frames);
+        assert_mixed_stacks(
+            &scratch,
+            "--no-memory-reads",
+            &format!("python3.13 -X {option} app.py"),
+            &frames,
+        );
     }
 }

@@ -8,7 +8,7 @@ name=reperf-test-$$; cgroup=$ROOT/$name; mkdir $cgroup
 trap 'kill $(jobs -p) 2>/dev/null || :; wait; rmdir $cgroup/new 2>/dev/null || :; rmdir $cgroup' EXIT
 "#;
 
-fn in_own_cgroup(scratch: &Scratch, script: &str) -> Outcome {
+pub fn in_own_cgroup(scratch: &Scratch, script: &str) -> Outcome {
     let root = reperf::sys::sysfs::cgroup_root().unwrap();
     ok(scratch, &format!("ROOT={root:?}{OWN_CGROUP}{script}"))
 }

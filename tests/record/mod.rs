@@ -1,7 +1,7 @@
 //! `record` and `profile`, against the real kernel.
 
 mod binaries;
-mod cgroups;
+pub mod cgroups;
 mod coverage;
 mod descriptors;
 mod faults;
@@ -19,7 +19,7 @@ use crate::support::*;
 /// User space only: that is the same for every user, and spares each test a copy of kallsyms.
 /// `record` is the command, `start` runs it in the background as `$recorder`, and `await` polls.
 /// `hang` starts that program as `$target`, and returns once all its threads sleep.
-const PRELUDE: &str = r#"
+pub const PRELUDE: &str = r#"
 record() { "$REPERF" record -e cpu-clock:u "$@"; }
 start() { "$REPERF" record -e cpu-clock:u "$@" & recorder=$!; }
 await() {

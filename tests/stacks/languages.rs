@@ -30,22 +30,6 @@ fn go_has_whole_stacks_even_without_dwarf() {
 }
 
 #[test]
-#[ignore = "needs go"]
-fn growing_a_goroutines_stack_is_marked_as_cut() {
-    let scratch = Scratch::new();
-    scratch.write(
-        "grow.go",
-        "package main
-        func down(n int) int { var pad [99]int; if n > 0 { pad[n%99] = down(n-1) }; return pad[n%7] }
-        func main() { c := make(chan int); for i := 0; i < 9000; i++ { go func() { c <- down(99) }(); <-c } }",
-    );
-    scratch.ok("CGO_ENABLED=0 go build grow.go");
-    let stacks = Stacks::record(&scratch, "./grow").through("runtime.copystack");
-    stacks.assert_all(|stack| !stack.contains("morestack") || stack.starts_with(CUT));
-    assert!(stacks.share(|stack| stack.contains("morestack")) > 0.5);
-}
-
-#[test]
 #[ignore = "needs node"]
 fn a_small_javascript_method_keeps_its_caller() {
     let scratch = Scratch::new();
@@ -94,22 +78,12 @@ fn python_has_whole_stacks_through_its_trampolines() {
     scratch.write("load.py", "def inner(): return sum(range(9999))\ndef outer(): [inner() for _ in range(1000)]\nouter()");
     // The command may be a launcher script that takes as long as the load.
     let python = scratch.ok("python3.13 -c 'import sys; print(sys.executable)'");
-    let stacks = Stacks::record(&scratch, &format!("'{}' -X perf load.py", python.trim()));
+    let stacks = Stacks::record(
+        &scratch,
+        &format!("--no-memory-reads '{}' -X perf load.py", python.trim()),
+    );
     stacks.assert_whole();
     let is_right = |stack: &str| stack.starts_with("_start;") && stack.contains(";py::outer:");
     assert!(stacks.share(|stack| stack.contains(";py::inner:")) > 0.5);
     stacks.assert_all(|stack| !stack.contains(";py::inner:") || is_right(stack));
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-#[ignore = "needs a kernel that runs 32-bit programs"]
-fn a_32_bit_program_is_cut_after_its_first_frame() {
-    let scratch = Scratch::new();
-    let program = "volatile int i; void _start(void) { while (++i < 50000000); __asm__(\"int $128\" :: \"a\"(1), \"b\"(0)); }";
-    scratch.write("old.c", program);
-    scratch.ok("cc -m32 -O2 -nostdlib -static -o old old.c");
-    Stacks::record(&scratch, "./old")
-        .through("_start")
-        .assert_all(|stack| stack == format!("{CUT};_start"));
 }

@@ -12,15 +12,15 @@ mod synthetic;
 use crate::support::*;
 
 /// What a cut stack has in place of its missing callers.
-const CUT: &str = "[stack cut]";
+pub const CUT: &str = "[stack cut]";
 
 /// The user frames of each sample, outermost first and separated by semicolons.
 #[derive(Debug)]
-struct Stacks(Vec<String>);
+pub struct Stacks(pub Vec<String>);
 
 impl Stacks {
     /// Parses `script -F ip,sym`.
-    fn parse(script: &str) -> Self {
+    pub fn parse(script: &str) -> Self {
         let is_kernel = |address: &str| address.len() == 16 && address.starts_with("ffff");
         let stack = |sample: &str| {
             let frames = sample
@@ -41,12 +41,12 @@ impl Stacks {
         )
     }
 
-    fn read(scratch: &Scratch) -> Self {
+    pub fn read(scratch: &Scratch) -> Self {
         Self::parse(&scratch.ok("reperf script -F ip,sym --no-inline --max-stack 9999"))
     }
 
     #[track_caller]
-    fn record(scratch: &Scratch, arguments: &str) -> Self {
+    pub fn record(scratch: &Scratch, arguments: &str) -> Self {
         scratch.ok(&format!(
             "reperf record -e cpu-clock -F 2000 -g {arguments}"
         ));
@@ -55,7 +55,7 @@ impl Stacks {
 
     /// Those that pass through `function`, of which there must be enough to judge by.
     #[track_caller]
-    fn through(&self, function: &str) -> Self {
+    pub fn through(&self, function: &str) -> Self {
         let found = self
             .0
             .iter()
@@ -68,18 +68,18 @@ impl Stacks {
         found
     }
 
-    fn share(&self, test: impl Fn(&str) -> bool) -> f64 {
+    pub fn share(&self, test: impl Fn(&str) -> bool) -> f64 {
         self.0.iter().filter(|stack| test(stack)).count() as f64 / self.0.len() as f64
     }
 
     #[track_caller]
-    fn assert_all(&self, test: impl Fn(&str) -> bool) {
+    pub fn assert_all(&self, test: impl Fn(&str) -> bool) {
         assert_eq!(self.0.iter().find(|stack| !test(stack)), None);
     }
 
     /// A few samples fall where the kernel has no stack to copy, as when it grows one.
     #[track_caller]
-    fn assert_whole(&self) {
+    pub fn assert_whole(&self) {
         let cut: Vec<_> = self
             .0
             .iter()
@@ -96,7 +96,7 @@ impl Stacks {
 
     /// Every stack through the last of `calls` has just those calls, under `_start`.
     #[track_caller]
-    fn assert_calls(&self, calls: &str) {
+    pub fn assert_calls(&self, calls: &str) {
         let last = calls.rsplit(';').next().unwrap();
         self.through(last)
             .assert_all(|stack| is_under_start(stack, calls));

@@ -106,8 +106,9 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let Goroutine { sp, pc } = self.snapshot.goroutine.filter(|_| is_first)?;
         let caller = match resumption {
             Resumption::InCaller => Cursor::returning(pc, sp, None),
-            Resumption::AtReturn => {
-                Cursor::returning(self.stack.word(sp)?, sp.wrapping_add(8), None)
+            Resumption::InFrame(size) => {
+                let slot = sp.checked_add(size)?;
+                Cursor::returning(self.stack.word(slot)?, slot.wrapping_add(8), None)
             }
         };
         self.floor = sp;
