@@ -170,6 +170,13 @@ impl Binary {
         Some((code.offset..code.offset + len, code.address))
     }
 
+    /// The bytes from an address to the end of its segment, if that is executable.
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        self.load_at(address)?
+            .executable
+            .then(|| self.bytes_at(address))?
+    }
+
     /// What is added to its addresses where the code at these `offsets` is mapped at `start`.
     pub fn bias(&self, start: u64, offsets: Range<u64>) -> Option<u64> {
         let is_mapped = |it: &&Segment| {

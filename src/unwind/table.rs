@@ -129,7 +129,7 @@ impl UnwindTable {
             .binary
             .address_of(offset.checked_sub((!exact).into())?)?;
         // Go's runtime fakes calls from any instruction, to preempt and to panic.
-        if let Some(rule) = go::rule(&self.binary, address, exact) {
+        if let Some(rule) = go::rule(machine, &self.binary, address, exact) {
             return Some(rule);
         }
         let described = self

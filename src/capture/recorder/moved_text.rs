@@ -81,11 +81,8 @@ impl MovedText {
         let held = files.get(identity, &mapped)?;
         let binary = held.table.binary();
         let address = (map.start - first.start).checked_add(binary.address_of(0)?)?;
-        let (code, offset) = (binary.code_segment()?.0, binary.offset_of(address)?);
-        let len = map.len.min(code.end.checked_sub(offset)?);
-        let bytes = binary
-            .data()
-            .get(offset as usize..(offset + len) as usize)?;
+        let (code, offset) = (binary.code_at(address)?, binary.offset_of(address)?);
+        let bytes = &code[..code.len().min(map.len as usize)];
         let mut copy = vec![0; COMPARED_AT_ONCE.min(bytes.len())];
         let mut parts = bytes
             .chunks(COMPARED_AT_ONCE)
@@ -94,12 +91,10 @@ impl MovedText {
             let copy = &mut copy[..part.len()];
             process_memory::read(map.pid, address, copy).is_ok() && copy == part
         };
-        (code.contains(&offset) && map.len - len < HUGE_PAGE && parts.all(is_same)).then(|| {
-            Original {
-                path: first.path.clone(),
-                offset,
-                identity,
-            }
+        (map.len - (bytes.len() as u64) < HUGE_PAGE && parts.all(is_same)).then(|| Original {
+            path: first.path.clone(),
+            offset,
+            identity,
         })
     }
 }

@@ -35,11 +35,7 @@ pub(super) fn loops(code: &[u8], polls: &[u32]) -> Vec<Loop> {
         let Some(poll) = graph.index(poll.into()) else {
             return Vec::new();
         };
-        let bodies = graph
-            .following(poll)
-            .into_iter()
-            .filter_map(|head| graph.body(head, poll));
-        loops.extend(bodies.min_by_key(Vec::len));
+        loops.extend(graph.loop_through(poll));
     }
     loops.sort_by_key(Vec::len);
     loops
@@ -87,23 +83,25 @@ impl Graph {
         &rest[..rest.iter().take_while(|edge| edge.0 == index).count()]
     }
 
-    /// The places where paths join that come soon after `poll`, with no call and one branch between.
-    fn following(&self, poll: u32) -> Vec<u32> {
-        let (mut joins, mut paths) = (Vec::new(), vec![(poll, 0, false)]);
+    /// The smallest loop whose head comes soon after `poll`, with no call and one branch between.
+    fn loop_through(&mut self, poll: u32) -> Option<Loop> {
+        let (mut found, mut paths) = (Vec::new(), vec![(poll, 0, false)]);
         while let Some((at, distance, has_branched)) = paths.pop() {
-            joins.extend((at != poll && self.predecessors(at).len() > 1).then_some(at));
+            let is_join = at != poll && self.predecessors(at).len() > 1;
             let (flow, branches) = (
                 self.instructions[at as usize].1,
                 self.successors(at).count() > 1,
             );
-            if distance < MAX_TO_HEAD && flow != Flow::Call && !(branches && has_branched) {
+            if let Some(body) = is_join.then(|| self.body(at, poll)).flatten() {
+                found.push(body);
+            } else if distance < MAX_TO_HEAD && flow != Flow::Call && !(branches && has_branched) {
                 paths.extend(
                     self.successors(at)
                         .map(|to| (to, distance + 1, has_branched || branches)),
                 );
             }
         }
-        joins
+        found.into_iter().min_by_key(Vec::len)
     }
 
     /// All that leads to `poll` without passing `head`. `None` if that can be entered another way.

@@ -357,7 +357,11 @@ impl Structs {
                 .filter(|&it| it != 0)
                 .ok_or(Unreadable::NotNow)
         };
-        let version = started("Abstract_VM_Version::_vm_major_version")?;
+        // Before there were several code heaps, HotSpot had version numbers of its own.
+        let version = match tables.field("CodeCache::_heap") {
+            Some(_) => 8,
+            None => started("Abstract_VM_Version::_vm_major_version")?,
+        };
         let fields = || {
             Some((
                 tables.blob()?,

@@ -45,7 +45,7 @@ impl Interpreter {
     /// `None` unless the file at `path` has an interpreter.
     pub fn of(table: &UnwindTable, path: &Name) -> Option<Result<Self, Unsupported>> {
         let binary = table.binary();
-        binary.exported("PyCode_Type")?;
+        binary.exported("PyEval_EvalCodeEx")?;
         let name = path.base_name();
         let is_dedicated = name
             .strip_prefix(b"lib")

@@ -157,6 +157,21 @@ pub(super) fn makes_frame(machine: &Machine, mut address: u64, fetch: Fetch) -> 
     false
 }
 
+/// Whether a function that begins at `entry` is still on its caller's stack at `address`.
+pub(super) fn keeps_stack(
+    machine: &Machine,
+    entry: u64,
+    address: u64,
+    fetch: Fetch,
+) -> Option<bool> {
+    let is_kept = |next, state: &State, _| {
+        (next == Some(address)).then(|| state.get(machine.sp).offset_from(machine.sp).is_some())
+    };
+    (entry == address)
+        .then_some(true)
+        .or_else(|| explore(machine, entry, State::new(machine), fetch, is_kept))
+}
+
 /// Runs the paths from `address` until `judge` gives an answer. It is called after each instruction,
 /// with the address that comes next, if there is one.
 fn explore<T>(

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 
+use crate::format::is_jitdump;
 use crate::sys::{procfs, socket};
 
 /// A message starts with this, its `u16` size, a command set, a command, and two spare bytes.
@@ -37,17 +38,17 @@ impl PerfMapRequest {
         let is_runtime = |map: &procfs::MapEntry| {
             map.path.ends_with(b"/libcoreclr.so") || map.path.starts_with(b"/memfd:doublemapper")
         };
-        if !procfs::maps(pid, false).is_ok_and(|maps| maps.iter().any(is_runtime)) {
+        let maps = procfs::maps(pid, false).unwrap_or_default();
+        if !maps.iter().any(is_runtime) {
             return Ok(None);
         }
         let inner_pid = procfs::status(pid)?.inner_pid;
-        // .NET 8 keeps its list of assemblies open after its map is turned off.
-        let is_list = |path: &PathBuf| {
-            path.as_os_str()
-                .as_encoded_bytes()
-                .contains_str("/perfinfo-")
-        };
-        if !open_maps(pid, inner_pid)?.iter().all(is_list) {
+        // .NET 8 keeps its jitdump open and mapped after it is turned off, and we have removed that.
+        let has_dump = maps
+            .iter()
+            .any(|map| is_jitdump(&map.path));
+        let is_map = |path: &PathBuf| path.as_os_str().as_encoded_bytes().contains_str("/perf-");
+        if has_dump || open_maps(pid, inner_pid)?.iter().any(is_map) {
             return Ok(None);
         }
         let socket = find_socket(pid, inner_pid)?;
