@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 
 use crate::base::CpuSet;
 use crate::format::{Attr, Flag, event_kind};
-use crate::sys::child::raise_open_file_limit;
 use crate::sys::event_fd::{EventFd, Subject};
+use crate::sys::limits::raise_open_file_limit;
 use crate::sys::sysfs::{Sysfs, cgroup_root};
 
 use super::error::Error;

@@ -4,29 +4,13 @@ use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
+use super::limits::Inherited;
 use super::signals::{self, Flag};
-
-/// The limit that workloads get back after [`raise_open_file_limit`].
-static INHERITED_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
-
-/// Raises this process's soft limit on open files to the hard one, and returns it.
-pub fn raise_open_file_limit() -> u64 {
-    let inherited =
-        INHERITED_FILE_LIMIT.get_or_init(|| rustix::process::getrlimit(Resource::Nofile));
-    let raised = Rlimit {
-        current: inherited.maximum,
-        maximum: inherited.maximum,
-    };
-    let outcome = rustix::process::setrlimit(Resource::Nofile, raised);
-    let limit = if outcome.is_ok() { raised } else { *inherited };
-    limit.current.unwrap_or(u64::MAX)
-}
 
 /// Where a workload's standard output goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +93,7 @@ impl Workload {
             envp: &envp,
             stdout,
             parent: rustix::process::getpid(),
-            file_limit: INHERITED_FILE_LIMIT.get().copied(),
+            limits: Inherited::get(),
             gate: gate_reader,
             parents_gate: gate.as_raw_fd(),
             exec_errors: error_writer,
@@ -223,7 +207,7 @@ struct Launch<'a> {
     envp: &'a [*const libc::c_char],
     stdout: Stdout,
     parent: Pid,
-    file_limit: Option<Rlimit>,
+    limits: Inherited,
     gate: PipeReader,
     parents_gate: RawFd,
     exec_errors: PipeWriter,
@@ -233,9 +217,7 @@ impl Launch<'_> {
     fn run(mut self) -> ! {
         signals::reset_for_exec();
         let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
-        if let Some(limit) = self.file_limit {
-            let _ = rustix::process::setrlimit(Resource::Nofile, limit);
-        }
+        self.limits.restore();
         // SAFETY: this copy of the descriptor is never used again, since `run` does not return.
         unsafe { libc::close(self.parents_gate) };
         if self.stdout == Stdout::ToStderr {

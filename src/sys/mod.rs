@@ -10,6 +10,7 @@ pub(crate) mod control;
 pub(crate) mod event_fd;
 pub(crate) mod file_owner;
 pub(crate) mod heap;
+pub(crate) mod limits;
 pub mod mapped;
 pub(crate) mod pfm;
 pub(crate) mod priority;

@@ -266,7 +266,7 @@ impl Advice {
                 "a return probe hid a caller; record without the probe, or with frame pointers on Linux 6.11 or later"
             }
             StopReason::StackSwitch => {
-                "Go's runtime had left the goroutine's stack, as it does to grow it; 'reperf record -g' as root follows it on x86-64"
+                "Go's runtime had left the goroutine's stack, which 'reperf record -g' as root follows on x86-64, or a virtual thread's callers were on Java's heap"
             }
             StopReason::NoStack => "the stack could not be read, as while a process execs or exits",
             StopReason::Skid => {

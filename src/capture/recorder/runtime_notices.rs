@@ -113,7 +113,7 @@ impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Python(why) => write!(f, "Python functions are not shown: {why}."),
-            Self::Java(why) => write!(f, "Methods of a JVM are not shown: {why}."),
+            Self::Java(why) => write!(f, "Methods of a JVM are not shown: {why}. Its stacks are whole only with -XX:+PreserveFramePointer."),
             Self::JavaScopes => f.write_str("The innermost frame of compiled Java has no line, and shows inlined methods only around loops, since the JVM describes only its calls; run java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints."),
             Self::TooManyLocations => f.write_str("Python and Java frames past the first million distinct ones are not shown; record for less time."),
         }

@@ -2,7 +2,7 @@
 
 use super::Error;
 use crate::events::{self, Event, Purpose, Target, Tasks};
-use crate::sys::child::raise_open_file_limit;
+use crate::sys::limits::raise_open_file_limit;
 
 /// The descriptors that are left to held files before a second set of events is opened.
 const WANTED_SPARE: u64 = 128;

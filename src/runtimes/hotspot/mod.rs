@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Locations, Memory};
-use crate::base::StopReason::{self, JitEdge, JitFrame, Unverified};
+use crate::base::StopReason::{self, JitEdge, JitFrame, StackSwitch, Unverified};
 use crate::base::{Runtime, RuntimeLocation};
 use crate::binary::Binary;
 use crate::unwind::{Exit, Frame, FrameState, ManagedCode, Source};
@@ -132,7 +132,13 @@ impl Reader {
             .ok_or(Unverified)?;
         let way = match &blob.kind {
             BlobKind::Interpreter(codelets) => interpreter::way_out(codelets, blob, frame),
-            _ if !Compiled::is_possible(blob, frame) => return Ok(None),
+            _ if !Compiled::is_possible(blob, frame) => {
+                return if stubs::thaws(blob) {
+                    Err(StackSwitch)
+                } else {
+                    Ok(None)
+                };
+            }
             BlobKind::Compiled(compiled) => compiled.exit(blob, frame).map(plain),
             BlobKind::Stub => stubs::exit(blob, frame).map(plain),
         };

@@ -9,6 +9,11 @@ pub(super) fn deoptimizes(blob: &Blob) -> bool {
     matches!(&blob.name[..], b"DeoptimizationBlob" | b"UncommonTrapBlob")
 }
 
+/// A virtual thread's frame returns to one of these if its callers are still on the heap.
+pub(super) fn thaws(blob: &Blob) -> bool {
+    blob.name.starts_with(b"StubRoutines (continuation")
+}
+
 pub(super) fn exit(blob: &Blob, frame: Frame) -> Option<Exit> {
     let (code, size) = (&blob.header.code, blob.header.frame_bytes);
     if !frame.exact && size > 0 {

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 use bstr::ByteSlice;
 use rustix::mm::{MapFlags, ProtFlags};
 
+use super::limits::lift_locked_memory_limit;
 use crate::format::until_nul;
 pub use assembler::{Assembler, Condition, Helper, Label, Operation, Register};
 pub use btf::KernelTypes;
@@ -39,7 +40,14 @@ unsafe fn bpf(command: i32, attr: &[u64]) -> io::Result<i32> {
     // SAFETY: the kernel reads `attr` only up to the size given, and the caller vouches for the rest.
     match unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_ptr(), size_of_val(attr)) } {
         result @ 0.. => Ok(result as i32),
-        _ => Err(io::Error::last_os_error()),
+        _ => match io::Error::last_os_error() {
+            // Before Linux 5.11, maps and programs count as locked memory, even root's.
+            error if error.raw_os_error() == Some(libc::EPERM) && lift_locked_memory_limit() => {
+                // SAFETY: it is the same call.
+                unsafe { bpf(command, attr) }
+            }
+            error => Err(error),
+        },
     }
 }
 

@@ -21,8 +21,8 @@ use super::{Error, attrs};
 use crate::base::CpuSet;
 use crate::events::{Instance, OpenEvent, Opened, Selection, Target};
 use crate::format::{EventTable, Flag, Reach, Setup, event_kind, sample_bit};
-use crate::sys::child::raise_open_file_limit;
 use crate::sys::clock;
+use crate::sys::limits::raise_open_file_limit;
 use crate::sys::ring::{self, Ring};
 use plan::Plan;
 

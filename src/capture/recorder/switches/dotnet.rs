@@ -44,9 +44,7 @@ impl PerfMapRequest {
         }
         let inner_pid = procfs::status(pid)?.inner_pid;
         // .NET 8 keeps its jitdump open and mapped after it is turned off, and we have removed that.
-        let has_dump = maps
-            .iter()
-            .any(|map| is_jitdump(&map.path));
+        let has_dump = maps.iter().any(|map| is_jitdump(&map.path));
         let is_map = |path: &PathBuf| path.as_os_str().as_encoded_bytes().contains_str("/perf-");
         if has_dump || open_maps(pid, inner_pid)?.iter().any(is_map) {
             return Ok(None);
