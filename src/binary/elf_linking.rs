@@ -46,10 +46,10 @@ impl Binary {
             .filter_map(|[address, info, addend]| (info >> 32 == 0).then_some((address, addend)))
     }
 
-    /// The pointer at an address. Some linkers leave it to a relocation.
+    /// The pointer at an address. Where it has a relocation, linkers store any value in its place.
     pub(super) fn pointer_at(&self, address: u64) -> Option<u64> {
-        let relocated = || Some(self.relative_pointers().find(|it| it.0 == address)?.1);
-        (self.word_at(address).filter(|&word| word != 0)).or_else(relocated)
+        let relocated = self.relative_pointers().find(|it| it.0 == address);
+        relocated.map(|it| it.1).or_else(|| self.word_at(address))
     }
 
     /// The addresses of the pointers to `target` that lie outside the code.

@@ -14,6 +14,7 @@ pub enum Shortfall {
     Python(String),
     Java(String),
     JavaScopes,
+    JavaArch,
     TooManyLocations,
 }
 
@@ -50,9 +51,7 @@ impl Shortfalls {
                 *self.has_trampolines.lock() = true
             }
             (ObjectKind::Jit(image), _) if *image.program == *b"java" => {
-                self.all
-                    .lock()
-                    .extend(why_no_java(shared).map(|why| Shortfall::Java(why.into())));
+                self.all.lock().extend(java_shortfall(shared))
             }
             _ => {}
         }
@@ -98,13 +97,14 @@ fn why_no_python(shared: &Shared, minor: Result<u8, String>) -> Option<String> {
     Some(why.to_owned())
 }
 
-fn why_no_java(shared: &Shared) -> Option<&'static str> {
+fn java_shortfall(shared: &Shared) -> Option<Shortfall> {
     match shared.sources.steady_clock() {
-        _ if shared.sources.keeps_stacks() => Some(KEPT_STACKS),
-        None => Some(
-            "they need a clock that does not step; record with -k mono, outside any time namespace",
-        ),
-        _ if Arch::host() != Arch::X86_64 => Some("interpreted ones are read only on x86-64"),
+        _ if shared.sources.keeps_stacks() => Some(Shortfall::Java(KEPT_STACKS.into())),
+        None => Some(Shortfall::Java(
+            "they need a clock that does not step; record with -k mono, outside any time namespace"
+                .into(),
+        )),
+        _ if Arch::host() != Arch::X86_64 => Some(Shortfall::JavaArch),
         _ => None,
     }
 }
@@ -114,6 +114,7 @@ impl fmt::Display for Shortfall {
         match self {
             Self::Python(why) => write!(f, "Python functions are not shown: {why}."),
             Self::Java(why) => write!(f, "Methods of a JVM are not shown: {why}. Its stacks are whole only with -XX:+PreserveFramePointer."),
+            Self::JavaArch => f.write_str("Except on x86-64, a JVM's interpreted methods are not named, and its stacks are whole only with -XX:+PreserveFramePointer."),
             Self::JavaScopes => f.write_str("The innermost frame of compiled Java has no line, and shows inlined methods only around loops, since the JVM describes only its calls; run java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints."),
             Self::TooManyLocations => f.write_str("Python and Java frames past the first million distinct ones are not shown; record for less time."),
         }

@@ -89,6 +89,8 @@ impl<'t, F: FnMut(u64) -> Code<'t>> Walk<'_, F> {
         let fp = match rule.fp_slot.map(|slot| add(cfa, slot)) {
             // An epilogue's tables still name the slots that it has popped, which are not copied.
             Some(slot) if slot >= self.floor => self.stack.word(slot),
+            // On AArch64, Go keeps the record of a live frame below its stack pointer.
+            Some(slot) if at.fp == Some(slot) => None,
             _ => at.fp,
         };
         Ok(Cursor {
