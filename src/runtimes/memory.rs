@@ -10,6 +10,10 @@ pub trait Memory: Send {
 
     /// The time, on the samples' clock.
     fn now(&self) -> u64;
+
+    /// How often the first thread of this name has left a CPU; 0 if there is no such thread.
+    /// `None` while it runs. Each process is asked about one name.
+    fn switches_of(&self, thread: &[u8]) -> Option<u64>;
 }
 
 impl dyn Memory {

@@ -274,7 +274,7 @@ impl Advice {
             }
             StopReason::NoRegisters => NO_REGISTERS,
             StopReason::Unverified => {
-                "their Java code was first read after a garbage collection, which may have replaced it, or the JVM had exited; record for longer"
+                "their Java code was first read after a garbage collection or a sweep, which may have replaced it, or the JVM had exited; record for longer"
             }
             StopReason::Unsupported => {
                 "only x86 and AArch64 code is unwound; record other code with --call-graph fp"

@@ -58,6 +58,10 @@ impl Memory for Corrupt {
     fn now(&self) -> u64 {
         1
     }
+
+    fn switches_of(&self, _: &[u8]) -> Option<u64> {
+        Some(0)
+    }
 }
 
 /// A process that has written its first byte.

@@ -27,6 +27,19 @@ fn assert_turns(stacks: &Stacks) {
     }
 }
 
+/// Each plugin has a number, and they run in order.
+#[track_caller]
+fn assert_plugins_apart(stacks: &Stacks) {
+    stacks.assert_all(|it| has_one_number(it, &["Plugin", "step"]));
+    let numbers = Vec::from_iter(
+        stacks
+            .0
+            .iter()
+            .filter_map(|it| it.split_once(".step")?.1.get(..4)),
+    );
+    assert!(numbers.len() > 5 && numbers.is_sorted(), "{numbers:?}");
+}
+
 #[test]
 #[ignore = "needs javac, and the runtimes that .ci/run installs"]
 fn a_busy_service_has_whole_stacks_in_every_version() {
@@ -79,14 +92,23 @@ fn a_class_that_is_unloaded_lends_no_name_to_the_next() {
     let scratch = with_turns();
     for java in [javas().first(), javas().last()].into_iter().flatten() {
         let stacks = record(&scratch, &format!("{java} Turns 2500 unload"));
-        stacks.assert_all(|it| has_one_number(it, &["Plugin", "step"]));
-        let numbers = Vec::from_iter(
-            stacks
-                .0
-                .iter()
-                .filter_map(|it| it.split_once(".step")?.1.get(..4)),
-        );
-        assert!(numbers.len() > 5 && numbers.is_sorted(), "{numbers:?}");
+        assert_plugins_apart(&stacks);
+    }
+}
+
+#[test]
+#[ignore = "needs javac, and the runtimes that .ci/run installs"]
+fn code_that_is_swept_lends_no_name_to_the_next() {
+    let scratch = with_turns();
+    for java in installed("jdk1?/bin/java") {
+        // Without a thread of this name, the recorder takes it that nothing is swept.
+        scratch.ok(&format!(
+            "{PRELUDE}{java} Turns 600000 & target=$!; trap 'kill $target' EXIT
+             await 'grep -qx \"Sweeper thread\" /proc/$target/task/*/comm'"
+        ));
+        let command = format!("{java} -XX:ReservedCodeCacheSize=4m Turns 2500 unload");
+        let stacks = record(&scratch, &command);
+        assert_plugins_apart(&stacks);
     }
 }
 

@@ -224,3 +224,15 @@ fn a_recording_without_them_says_why_once() {
         scratch.ok("! grep -q leaf_a report");
     }
 }
+
+#[test]
+#[ignore = "needs root, and the runtimes that .ci/run installs"]
+fn top_says_why_it_lacks_them() {
+    let (scratch, python) = (Scratch::new(), &pythons()[0]);
+    let said = scratch.ok(&format!(
+        "{python} \"$PROGRAMS/turns.py\" 600 & target=$!; trap 'kill $target' EXIT
+         reperf top --call-graph fp -p $target --stdio --iterations 3 -d 1 2>&1 >top"
+    ));
+    let why = "Python functions are not shown: record with -g";
+    assert_eq!(said.matches(why).count(), 1, "{said}");
+}

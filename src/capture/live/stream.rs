@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::JoinHandle;
 
 use super::{Error, Plan};
-use crate::capture::recorder::{self, Destination, Job, Notify, Steering, Summary};
+use crate::capture::recorder::{self, Destination, Job, Notify, Options, Steering, Summary};
 use crate::format::{Record, Writer};
 use crate::session::Session;
 use crate::sys::signals::Flag;
@@ -46,7 +46,10 @@ impl Stream {
             target: plan.target.clone(),
             workload: None,
             destination: Destination::Stream(Box::new(Sink(sink)), "top".into()),
-            options: plan.options.clone(),
+            options: Options {
+                notifies_early: true,
+                ..plan.options.clone()
+            },
             steering: Steering {
                 stop: Some(stop.clone()),
                 ..Steering::default()

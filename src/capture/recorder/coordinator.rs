@@ -57,8 +57,8 @@ pub fn start(
     let thread = threads::spawn("coord", move || {
         let _ends = ends;
         let features = machine::features(&shared.sources, tracing_data);
-        let output = Output::begin(reservation, features, shared.clone(), notify)?;
-        Coordinator::new(shared, output)?.run(rounds)
+        let output = Output::begin(reservation, features, shared.clone(), notify.clone())?;
+        Coordinator::new(shared, output, notify)?.run(rounds)
     })?;
     Ok(Running { done, thread })
 }
@@ -74,12 +74,13 @@ struct Coordinator {
     /// With `--off-cpu`.
     threads: Option<ThreadStates>,
     output: Output,
+    notify: Notify,
     summary: Summary,
     last_sweep: Instant,
 }
 
 impl Coordinator {
-    fn new(shared: Arc<Shared>, output: Output) -> io::Result<Self> {
+    fn new(shared: Arc<Shared>, output: Output, notify: Notify) -> io::Result<Self> {
         let sources = &shared.sources;
         let thread_states = || ThreadStates::new(sources.recorded.clone(), sources.cpus.clone());
         let mut summary = Summary::default();
@@ -93,6 +94,7 @@ impl Coordinator {
             namer: Namer::new(sources.steady_clock()),
             threads: shared.options.off_cpu.then(thread_states),
             output,
+            notify,
             summary,
             last_sweep: Instant::now(),
             shared,
@@ -124,6 +126,10 @@ impl Coordinator {
             threads.pass(&std::mem::take(records), records);
         }
         self.act_on_hits(records);
+        if self.shared.options.notifies_early {
+            let lines = self.shared.shortfalls.lines(&self.shared);
+            lines.into_iter().for_each(&*self.notify);
+        }
         self.put_hashes(false, records);
         self.sweep(drained_at, records);
         self.output.push(records)?;

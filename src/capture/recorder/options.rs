@@ -24,6 +24,8 @@ pub struct Options {
     /// Ask a running .NET process for its names. For a command, remove the files that
     /// [`runtime_environment`](super::runtime_environment) leads to.
     pub runtime_switches: bool,
+    /// Say why a runtime cannot be read as soon as that is known, and again after each round.
+    pub notifies_early: bool,
     /// More [`sample_bit`](crate::format::sample_bit)s for every event.
     pub sample_fields: u64,
     /// [`branch_bit`]s; zero for no branch stacks.

@@ -162,7 +162,7 @@ fn open_jvm(pid: u32, libjvm: Mapping, context: &Context) -> Option<Jvm> {
         libjvm.start,
         libjvm.offset_of(libjvm.start)..libjvm.offset_of(libjvm.end),
     )?;
-    let reader = hotspot::Reader::new(Box::new(OneProcess { pid, clock }), binary, bias);
+    let reader = hotspot::Reader::new(Box::new(OneProcess::new(pid, clock)), binary, bias);
     match reader {
         Ok(_) | Err(Unreadable::NotNow) => {}
         Err(why) => shared.shortfalls.note(Shortfall::Java(why.to_string())),

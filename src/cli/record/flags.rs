@@ -263,6 +263,7 @@ impl Flags {
                 .call_graph
                 .or(wants_stacks.then_some(CallGraph::Unwind(None))),
             keep_stacks: self.keep_stacks,
+            notifies_early: false,
             no_memory_reads: self.no_memory_reads,
             runtime_switches: self.runtime_switches,
             sample_fields: self.fields.bits(),

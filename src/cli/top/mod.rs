@@ -175,10 +175,12 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<Status> {
                 .unwrap_or(Status::Success),
         );
     }
-    live.warnings().into_iter().for_each(notice);
+    let first_warnings = live.warnings();
+    first_warnings.iter().for_each(notice);
     with_stdout(false, |out| {
         refresh::print(&mut live, &options, out).map_err(failed)
     })?;
+    (live.warnings().iter().skip(first_warnings.len())).for_each(notice);
     live.profile().notices().for_each(notice);
     Ok(Status::Success)
 }

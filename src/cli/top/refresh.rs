@@ -55,6 +55,7 @@ pub fn browse(live: &mut Live, options: &Options) -> Result<Exit, Error> {
     browser.start_live(options.zeroes);
     let mut screen = Screen::open()?;
     let (mut due, mut is_first) = (Some(Instant::now() + options.delay.min(FIRST_DELAY)), true);
+    let mut said = 0;
     loop {
         let scene = Scene {
             profile: live.profile(),
@@ -89,10 +90,10 @@ pub fn browse(live: &mut Live, options: &Options) -> Result<Exit, Error> {
         due = live.fd().map(|_| Instant::now() + options.delay);
         if std::mem::take(&mut is_first) {
             browser.go_to_busiest(scene);
-            live.warnings()
-                .into_iter()
-                .take(1)
-                .for_each(|warning| browser.say(warning));
+        }
+        let warnings = live.warnings();
+        if let Some(warning) = warnings.get(std::mem::replace(&mut said, warnings.len())) {
+            browser.say(warning.clone());
         }
         if let Some(controls) = &mut browser.controls {
             controls.status = status(live.profile(), live.rate());

@@ -15,10 +15,6 @@ use crate::unwind::{Exit, Frame, Source};
 const FREE_SEGMENT: u8 = 0xff;
 /// Each hop passes up to 254 segments.
 const MAX_HOPS: usize = 4096;
-/// Up to this version a thread sweeps away unused code, whether or not a collection runs.
-const LAST_WITH_SWEEPER: u64 = 19;
-/// To free code that has run, it must find it on no stack in three passes, which takes longer.
-const SWEEP_NANOSECONDS: u64 = 250_000_000;
 
 /// What tells a blob from another that has had its address.
 #[derive(Clone, PartialEq)]
@@ -58,8 +54,11 @@ impl Reader {
     /// Takes the blob that held `address` at `time` out of the cache. [`Reader::put_blob`] returns it.
     pub(super) fn take_blob(&mut self, address: u64, time: u64) -> Option<Box<Known<Blob>>> {
         let quiet_since = self.collections.quiet_since(&*self.memory, time)?;
-        let has_sweeper = self.structs.version <= LAST_WITH_SWEEPER;
-        let mut was_replaced = false;
+        // Code that later samples are the first to hit needs a count from before them.
+        if let Some(sweeps) = self.sweeps.as_mut().filter(|it| it.has_begun()) {
+            sweeps.quiet_since(&*self.memory, time);
+        }
+        let has_sweeper = self.sweeps.is_some();
         if let Some((&at, slot)) = self.blobs.range_mut(..=address).next_back()
             && let Some(mut known) = slot.take_if(|it| it.value.header.code.contains(&address))
         {
@@ -70,7 +69,6 @@ impl Reader {
                 return Some(known);
             }
             self.blobs.remove(&at);
-            was_replaced = true;
         }
         let checked_at = self.memory.now();
         let start = self.start_of_blob(address)?;
@@ -84,14 +82,11 @@ impl Reader {
         let blob = self
             .read_blob(start)
             .filter(|it| it.header.code.contains(&address))?;
-        let hidden = self
-            .blobs
-            .extract_if(start..blob.header.code.end, |_, _| true);
-        was_replaced |= hidden.count() > 0;
+        let hidden = start..blob.header.code.end;
+        self.blobs.extract_if(hidden, |_, _| true).for_each(drop);
         let mut known = self.known(blob, checked_at)?;
-        if has_sweeper {
-            let unswept = if was_replaced { 0 } else { SWEEP_NANOSECONDS };
-            known.since = known.since.max(self.memory.now().saturating_sub(unswept));
+        if let Some(sweeps) = &mut self.sweeps {
+            known.since = (known.since).max(sweeps.quiet_since(&*self.memory, u64::MAX)?);
         }
         Some(Box::new(known))
     }

@@ -1,37 +1,53 @@
 //! Says for which times what was read of a JVM holds.
 //!
 //! It is read after the sample, and code and methods can be freed and their addresses reused. But
-//! only a collection that starts when they are on no stack frees them. So what is read holds for a
-//! sample if no collection began in between, or if it was the same before the sample too.
+//! only a collection that starts when they are on no stack frees them, or a sweep. So what is read
+//! holds for a sample if neither began in between, or if it was the same before the sample too.
 
 use crate::runtimes::memory::{Field, Memory};
 
-/// Follows the number of collections that have begun.
-pub(super) struct Collections {
-    heap: u64,
-    field: Field,
-    count: u64,
-    /// None has begun from this time until the last read, which began at `read_at`.
+/// What can free code or methods.
+pub(super) enum Cause {
+    /// The heap's descriptor, and its count of the collections that have begun.
+    Collection(u64, Field),
+    /// A run of the thread that, up to JDK 19, frees all unused code.
+    Sweep,
+}
+
+/// Follows a count that changes whenever something may be freed.
+pub(super) struct Watch {
+    cause: Cause,
+    /// `None` if it was changing.
+    count: Option<u64>,
+    /// It has not changed from this time until the last read, which began at `read_at`.
     quiet_since: u64,
     read_at: u64,
 }
 
-impl Collections {
-    pub fn new(heap: u64, field: Field) -> Self {
+impl Watch {
+    pub fn new(cause: Cause) -> Self {
         Self {
-            heap,
-            field,
-            count: 0,
+            cause,
+            count: Some(0),
             quiet_since: 0,
             read_at: 0,
         }
     }
 
-    /// A time from which none has begun until after `time`.
+    /// Whether it has been seen to happen.
+    pub fn has_begun(&self) -> bool {
+        self.count != Some(0)
+    }
+
+    /// A time from which it has not happened until after `time`.
     pub fn quiet_since(&mut self, memory: &(dyn Memory + 'static), time: u64) -> Option<u64> {
         if self.read_at <= time {
-            let (before, count) = (memory.now(), memory.field(self.heap, self.field)?);
-            if std::mem::replace(&mut self.count, count) != count {
+            let before = memory.now();
+            let count = match self.cause {
+                Cause::Collection(heap, field) => Some(memory.field(heap, field)?),
+                Cause::Sweep => memory.switches_of(b"Sweeper thread"),
+            };
+            if std::mem::replace(&mut self.count, count) != count || count.is_none() {
                 self.quiet_since = memory.now();
             }
             self.read_at = before;

@@ -23,7 +23,7 @@ use crate::binary::Binary;
 use crate::unwind::{Exit, Frame, FrameState, ManagedCode, Source};
 use blobs::{Blob, BlobKind, Way};
 use compiled::Compiled;
-use known::{Collections, Known};
+use known::{Cause, Known, Watch};
 use methods::Method;
 use structs::Structs;
 
@@ -34,6 +34,7 @@ const MAX_CACHED_BYTES: usize = 128 << 20;
 const MAX_METHODS: usize = 200_000;
 /// About what a frame's place takes in the cache.
 const SITE_BYTES: usize = 128;
+const LAST_WITH_SWEEPER: u64 = 19;
 const RSP: u8 = 7;
 
 /// Why a JVM's frames cannot be read.
@@ -55,7 +56,8 @@ pub enum Unreadable {
 pub struct Reader {
     memory: Box<dyn Memory>,
     structs: Structs,
-    collections: Collections,
+    collections: Watch,
+    sweeps: Option<Watch>,
     /// By their addresses. One is absent while it is in use.
     blobs: BTreeMap<u64, Option<Box<Known<Blob>>>>,
     methods: FxHashMap<u64, Known<Method>>,
@@ -79,8 +81,10 @@ impl Reader {
     /// `libjvm` is loaded in `memory`, with `bias` added to its addresses.
     pub fn new(memory: Box<dyn Memory>, libjvm: &Binary, bias: u64) -> Result<Self, Unreadable> {
         let structs = Structs::read(&*memory, libjvm, bias)?;
+        let (heap, count) = structs.collections;
         Ok(Self {
-            collections: Collections::new(structs.collections.0, structs.collections.1),
+            collections: Watch::new(Cause::Collection(heap, count)),
+            sweeps: (structs.version <= LAST_WITH_SWEEPER).then(|| Watch::new(Cause::Sweep)),
             memory,
             structs,
             blobs: BTreeMap::new(),

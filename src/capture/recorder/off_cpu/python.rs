@@ -24,10 +24,7 @@ impl Interpreters {
             .entry(pid)
             .or_insert_with(|| find(pid, shared))
             .as_ref()?;
-        let memory = OneProcess {
-            pid: tid,
-            clock: shared.sources.clock()?,
-        };
+        let memory = OneProcess::new(tid, shared.sources.clock()?);
         interpreter.stack_of_sleeper(&memory, *bias, process_memory::thread_descriptor(tid)?)
     }
 }
