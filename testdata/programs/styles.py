@@ -74,7 +74,7 @@ def generated() -> None:
     for n in range(1000, 2500):
         source = f"def leaf{n}():\n for _ in range(6000): pass\ndef hot{n}(): leaf{n}()\nhot{n}()"
         scope: dict[str, object] = {}
-        exec(compile(source, f"<file{n}>", "exec"), scope)
+        exec(compile(source, f"<file{n}>", "exec"), scope)  # noqa: S102 (the code must be freed)
         scope.clear()
 
 
