@@ -81,3 +81,16 @@ fn python_gets_its_trampolines_only_for_a_user_who_cannot_read_it() {
     assert!(!profile("").contains("Added"));
     scratch.ok("grep -q leaf_a report; ! grep -q py:: report");
 }
+
+#[test]
+#[ignore = "needs the runtimes that .ci/run installs"]
+fn a_jitdump_that_pythons_user_asked_for_stays() {
+    let (scratch, python) = (Scratch::new(), &installed("python3.14/bin/python")[0]);
+    scratch.write(
+        "pid.py",
+        "import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(2)",
+    );
+    scratch.ok(&format!(
+        "PYTHON_PERF_JIT_SUPPORT=1 reperf profile --stdio {python} pid.py && rm /tmp/jit-$(cat pid).dump"
+    ));
+}

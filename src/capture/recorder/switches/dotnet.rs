@@ -32,12 +32,14 @@ pub struct PerfMapRequest {
     files: Vec<(File, PathBuf)>,
 }
 
+/// Whether a mapping shows that its process is .NET.
+pub(super) fn is_runtime(map: &procfs::MapEntry) -> bool {
+    map.path.ends_with(b"/libcoreclr.so") || map.path.starts_with(b"/memfd:doublemapper")
+}
+
 impl PerfMapRequest {
     /// `Ok(None)` if the process is not .NET, or writes its map already.
     pub fn send(pid: u32) -> io::Result<Option<Self>> {
-        let is_runtime = |map: &procfs::MapEntry| {
-            map.path.ends_with(b"/libcoreclr.so") || map.path.starts_with(b"/memfd:doublemapper")
-        };
         let maps = procfs::maps(pid, false).unwrap_or_default();
         if !maps.iter().any(is_runtime) {
             return Ok(None);

@@ -41,6 +41,8 @@ pub struct JitProcess {
     /// The base name of its executable.
     program: Vec<u8>,
     folder: Option<PathBuf>,
+    /// It has that runtime, or ended before it could be looked at.
+    may_be_dotnet: bool,
     /// Its command line asks for the files.
     has_own_switch: bool,
 }
@@ -98,13 +100,8 @@ impl Switch {
                 );
                 files
             }
-            // Other runtimes put their jitdumps in their working folders.
-            Self::DotNet
-                if process.folder.as_deref() == Some("/tmp".as_ref())
-                    && process.program != b"dotnet" =>
-            {
-                Vec::new()
-            }
+            // Python, and others that work in /tmp, give their jitdumps the same path.
+            Self::DotNet if !process.may_be_dotnet => Vec::new(),
             Self::DotNet => vec![format!("/tmp/jit-{pid}.dump").into()],
             Self::Python => {
                 let mut start = Vec::new();
@@ -178,8 +175,10 @@ impl JitProcess {
             "\0-Xperf",
             "\0-X\0perf",
         ];
+        let maps = procfs::maps(pid, false).unwrap_or_default();
         Self {
             pid,
+            may_be_dotnet: maps.is_empty() || maps.iter().any(dotnet::is_runtime),
             program: link("exe").and_then(name).unwrap_or_default(),
             folder: link("cwd"),
             has_own_switch: flags.iter().any(|flag| arguments.contains_str(flag)),
